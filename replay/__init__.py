@@ -1,0 +1,1 @@
+"""The rules, the fold, the loader, recovery and the post-mortem queries."""

@@ -1,0 +1,1 @@
+"""A project's `files/` folder: durable writes, the lock, and state files."""

@@ -1,0 +1,101 @@
+"""What the fold asks of a destination."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
+
+import pyarrow as pa
+
+from oplog.arrow_types import arrow_type
+from oplog.model import ColumnType, Naming, Position, TableName
+from writers.rows import Rows
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A table's columns in order, system columns included, and its key."""
+
+    columns: Mapping[str, ColumnType]
+    key: tuple[str, ...]
+
+    @cached_property
+    def arrow_schema(self) -> pa.Schema:
+        return pa.schema([(name, arrow_type(column_type)) for name, column_type in self.columns.items()])
+
+
+@dataclass(frozen=True)
+class TableChange:
+    """Give `table` this shape, creating it if need be, and put `rows` in place of the stored rows with their keys.
+
+    The rows are whole, have `shape.arrow_schema`, and have keys that are unique and not NULL. Unless `replaces_all`,
+    the key is the stored one, and the shape differs from the stored one only by columns added at the end and by
+    widenings that change no value: among the integers, FLOAT to DOUBLE, more DECIMAL digits at the same scale.
+    """
+
+    table: TableName
+    shape: Shape
+    rows: Rows
+    replaces_all: bool = False
+
+
+@dataclass(frozen=True)
+class ChangeSet:
+    """One commit. It takes the destination from `previous` to `position`, or fails if it is no longer there."""
+
+    previous: Position
+    position: Position
+    naming: Naming
+    replay_options: str
+    tables: Sequence[TableChange]
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a destination holds of one log.
+
+    `position` is that of the last whole commit. `ahead` has the tables that a half-made later commit did reach,
+    which only a catalog that commits table by table can have.
+    """
+
+    position: Position = field(default_factory=Position)
+    naming: Naming | None = None
+    replay_options: str = ""
+    tables: frozenset[TableName] = frozenset()
+    ahead: Mapping[TableName, Position] = field(default_factory=dict)
+
+
+class Writer(Protocol):
+    """A destination, opened for one log.
+
+    Methods raise `Unavailable` for a failure that may pass, `Conflict` if another commit came first, and `Unloadable`
+    for what the destination can never take. After any of them the caller starts again from `contents`.
+    """
+
+    default_schema: str
+
+    def contents(self) -> Contents:
+        """Look at the destination afresh."""
+
+    def shape(self, table: TableName) -> Shape | None:
+        """The table's stored shape, or None if there is no such table."""
+
+    def read(self, table: TableName, keys: Rows | None = None) -> Iterator[pa.RecordBatch]:
+        """The stored rows in the stored shape: all, or those with one of `keys`, whose types may be wider."""
+
+    def commit(self, changes: ChangeSet) -> Position:
+        """Apply all of it or none, durably, and return the position that the destination now shows.
+
+        That is `changes.previous` if no table changed and the destination has nowhere else to keep a position.
+        """
+
+    def check_files(self, files: Sequence[tuple[TableName, str]]) -> None:
+        """Raise `Unloadable` unless uploads can be placed at all these paths."""
+
+    def put_file(self, table: TableName, path: str, chunks: Iterable[bytes]) -> None:
+        """Place an upload, whole and durably, over any earlier one at that path."""
+
+    def where(self, tables: Sequence[TableName]) -> str:
+        """One line that says where these tables are and how to open them."""
+
+    def close(self) -> None: ...
