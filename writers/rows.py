@@ -1,25 +1,33 @@
 """Arrow rows that can be read more than once, and that move to disk rather than fill the memory."""
 
+import os
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
 import pyarrow as pa
 
-MEMORY_BYTES_MAX = 96 << 20
+MEMORY_BYTES_MAX = 192 << 20
+_WORTH_A_FILE_BYTES = 1 << 20
 
 
 class Rows:
-    """Batches of one schema. Past `MEMORY_BYTES_MAX` they go to a file with no name, which cannot outlive us."""
+    """Batches of one schema. Once all `Rows` together hold too much, they go to a file with no name."""
 
-    def __init__(self, schema: pa.Schema, scratch: Path, batches: Iterable[pa.RecordBatch] = ()) -> None:
-        self.schema = schema
+    _all_held_bytes = 0
+
+    def __init__(self, schema: pa.Schema, scratch: Path | None, batches: Iterable[pa.RecordBatch] = ()) -> None:
+        self.schema = self._stored_schema = schema
+        self.size_bytes = 0
         self._scratch = scratch
         self._count = 0
         self._held: list[pa.RecordBatch] = []
         self._held_bytes = 0
         self._file: IO[bytes] | None = None
+        self._reading = threading.Lock()
         self._extents: list[tuple[int, int]] = []
         for batch in batches:
             self.append(batch)
@@ -28,31 +36,32 @@ class Rows:
         return self._count
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        if self._file is not None:
-            for offset, length in self._extents:
-                self._file.seek(offset)
-                yield pa.ipc.read_record_batch(pa.py_buffer(self._file.read(length)), self.schema)
-        yield from self._held
+        for batch in chain(self._spilled(), self._held):
+            if self.schema is not self._stored_schema:
+                batch = pa.RecordBatch.from_arrays(batch.columns[: len(self.schema)], schema=self.schema)
+            yield batch
 
     def __del__(self) -> None:
+        Rows._all_held_bytes -= self._held_bytes
         if self._file is not None:
             self._file.close()
 
     def append(self, batch: pa.RecordBatch) -> None:
         if not batch.num_rows:
             return
+        size_bytes = batch.get_total_buffer_size()
         self._count += batch.num_rows
         self._held.append(batch)
-        self._held_bytes += batch.get_total_buffer_size()
-        if self._held_bytes > MEMORY_BYTES_MAX or self._file is not None:
-            self.spill()
+        self._held_bytes += size_bytes
+        self.size_bytes += size_bytes
+        Rows._all_held_bytes += size_bytes
+        if self._file or (Rows._all_held_bytes > MEMORY_BYTES_MAX and self._held_bytes > _WORTH_A_FILE_BYTES):
+            self._spill()
 
-    def spill(self) -> None:
-        if self._file is None:
-            self._file = tempfile.TemporaryFile(dir=self._scratch)  # noqa: SIM115
-        for batch in self._held:
-            self._extents.append((self._file.seek(0, 2), self._file.write(batch.serialize())))
-        self._held, self._held_bytes = [], 0
+    def narrow(self, schema: pa.Schema) -> "Rows":
+        """From now on gives only the leading columns, under these names. Nothing is copied."""
+        self.schema = schema
+        return self
 
     def scannable(self, columns: Iterable[str] | None = None) -> pa.Table | pa.RecordBatchReader:
         """For one scan by DuckDB, with the columns named c0, c1, ..., so that no user's name reaches its SQL."""
@@ -62,3 +71,19 @@ class Rows:
         if self._file is None:
             return pa.Table.from_batches(batches, schema)
         return pa.RecordBatchReader.from_batches(schema, batches)
+
+    def _spill(self) -> None:
+        if self._file is None:
+            self._file = tempfile.TemporaryFile(dir=self._scratch)  # noqa: SIM115
+        for batch in self._held:
+            self._extents.append((self._file.seek(0, os.SEEK_END), self._file.write(batch.serialize())))
+        Rows._all_held_bytes -= self._held_bytes
+        self._held, self._held_bytes = [], 0
+
+    def _spilled(self) -> Iterator[pa.RecordBatch]:
+        for offset, length in self._extents:
+            assert self._file
+            with self._reading:  # One query may scan the same rows twice, from two threads.
+                self._file.seek(offset)
+                message = self._file.read(length)
+            yield pa.ipc.read_record_batch(pa.py_buffer(message), self._stored_schema)

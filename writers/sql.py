@@ -9,15 +9,15 @@ import duckdb
 import pyarrow as pa
 
 Connection = duckdb.DuckDBPyConnection
-BATCH_ROWS = 65_536
+BATCH_ROWS = 32_768
 
 
-def connect(scratch: Path, memory_limit: str | None = None) -> Connection:
-    """A connection that downloads nothing, and spills under `scratch`."""
+def connect(scratch: Path | None, memory_limit: str | None = None) -> Connection:
+    """A connection that downloads nothing, and spills under `scratch` or not at all."""
     settings: dict[str, str | bool | int | float | list[str]] = {
         "autoinstall_known_extensions": False,
         "python_enable_replacements": False,
-        "temp_directory": str(scratch / uuid4().hex),
+        "temp_directory": str(scratch / uuid4().hex) if scratch else "",
     }
     if memory_limit:
         settings["memory_limit"] = memory_limit
@@ -41,9 +41,9 @@ def _forget(connection: Connection, name: str) -> None:
         return  # The transaction has failed, and its own error is the one to report.
 
 
-def batches(connection: Connection, query: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+def batches(connection: Connection, query: str, schema: pa.Schema, rows: int = BATCH_ROWS) -> Iterator[pa.RecordBatch]:
     """Streams a query's result, with the names and types of `schema`."""
-    for batch in pa.RecordBatchReader.from_stream(connection.sql(query)):
+    for batch in connection.sql(query).arrow(rows):
         columns = [column.cast(field.type) for column, field in zip(batch.columns, schema, strict=True)]
         yield pa.RecordBatch.from_arrays(columns, schema=schema)
 

@@ -30,7 +30,10 @@ def check_local(targets: Sequence[tuple[Path, Sequence[str]]]) -> None:
     for root, parts in targets:
         target = root.joinpath(*parts)
         folders = [root.joinpath(*parts[:depth]) for depth in range(1, len(parts))]
-        if max(len(part.encode()) for part in parts) > _NAME_BYTES_MAX or len("/".join(parts).encode()) > _PATH_BYTES_MAX:
+        if (
+            max(len(part.encode()) for part in parts) > _NAME_BYTES_MAX
+            or len("/".join(parts).encode()) > _PATH_BYTES_MAX
+        ):
             cause = "the path is too long for a file system"
         elif any(folder.is_symlink() for folder in folders):
             cause = "a folder on the way is a link, which could lead outside the uploads"

@@ -1,0 +1,55 @@
+"""The Python API. Each command is a thin call into a function here."""
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from oplog.api.isolation import our_packages
+from oplog.errors import LogDamaged, OplogError
+
+if TYPE_CHECKING:
+    from oplog.api.result import Result
+    from oplog.api.syncing import reset, sync
+    from oplog.declarations import declare
+    from oplog.sink import Sink
+    from oplog.source import Source
+    from oplog.upload import FileUpload
+
+__all__ = ["FileUpload", "LogDamaged", "OplogError", "Result", "Sink", "Source", "declare", "reset", "sync"]
+
+# Imported on first use, so that a command loads only what it needs.
+_MODULES = {
+    "oplog.api.result": ["Result"],
+    "oplog.api.syncing": ["reset", "sync"],
+    "oplog.declarations": ["declare"],
+    "oplog.sink": ["Sink"],
+    "oplog.source": ["Source"],
+    "oplog.upload": ["FileUpload"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            with our_packages():
+                value = getattr(importlib.import_module(module), name)
+            return _entry_point(value) if inspect.isfunction(value) else value
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def _entry_point(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Runs it with our own packages in reach, and gives callers one kind of error to catch."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        with our_packages():
+            from state.errors import ProjectError
+
+            try:
+                return function(*arguments, **keywords)
+            except ProjectError as error:
+                raise OplogError(str(error)) from None
+
+    return call

@@ -1,0 +1,44 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, TypeVar
+
+import click
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
+    return lambda command: reduce(lambda decorated, decorate: decorate(decorated), reversed(decorators), command)
+
+
+naming = click.option("--naming", metavar="N", help="fivetran (the default) or source. A destination keeps its first.")
+coalesce = click.option("--coalesce", is_flag=True, help="Let waiting checkpoints share an Iceberg commit.")
+yes = click.option("--yes", "-y", "--non-interactive", "--force", "yes", is_flag=True, help="Do not ask.")
+
+of_a_sync = _together(
+    click.argument("project", default="."),
+    click.option("--configuration", metavar="F", help="A JSON file, from the project. [default: configuration.json]"),
+    click.option(
+        "--state", "state_file", metavar="F", help="A JSON file, from the project. [default: files/state.json]"
+    ),
+    naming,
+    click.option(
+        "--retain",
+        type=click.Choice(["all", "none"]),
+        default="all",
+        help="With none, each segment of the log is discarded once it is loaded.",
+    ),
+)
+
+
+def confirm(question: str) -> None:
+    """Exits unless the user agrees."""
+    try:
+        is_agreed = click.confirm(question)
+    except click.Abort:
+        raise click.ClickException("no answer, so nothing was changed. Pass --yes to go on without asking.") from None
+    if not is_agreed:
+        click.echo("Nothing was changed.")
+        raise click.exceptions.Exit(0)

@@ -1,0 +1,153 @@
+"""Rows as Arrow. Each source column is split into lanes, one for each kind of value that it holds.
+
+A lane is an Arrow column named `kind:source name`, null wherever the row's value is of another kind. The lane
+`null` is true where the row gave None. A column that is null in all its lanes was absent.
+"""
+
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import accumulate, repeat, zip_longest
+from operator import is_
+from typing import Any, NamedTuple, cast
+
+import pyarrow as pa
+
+from oplog.arrow_types import arrow_type
+from oplog.layout import ABSENT, Cells
+from oplog.model import ColumnType, RowOperation, SourceTable
+
+SEQ = "seq"
+
+_COMPRESS_FROM_BYTES = 2048
+_COMPRESSED = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", 1), use_threads=False)
+_BINARY_DIGITS = bytes.maketrans(b"\0\1", b"01")
+
+
+class _Kind(NamedTuple):
+    name: str
+    arrow_type: pa.DataType
+    filler: Any
+
+
+_KINDS = {
+    type(None): _Kind("null", pa.bool_(), None),
+    bool: _Kind("bool", pa.bool_(), False),
+    int: _Kind("int", pa.int64(), 0),
+    float: _Kind("float", pa.float64(), 0.0),
+    str: _Kind("text", pa.string(), ""),
+    bytes: _Kind("json", pa.string(), b""),
+    bytearray: _Kind("binary", pa.binary(), b""),
+}
+_LANE_TYPES = {kind.name: kind.arrow_type for kind in _KINDS.values()}
+
+
+class RowsFrame(NamedTuple):
+    table: SourceTable
+    operation: RowOperation
+    batch: pa.RecordBatch
+
+
+def encode_cells(
+    table: SourceTable, operation: RowOperation, names: Iterable[str], seqs: Sequence[int], rows: Sequence[Cells]
+) -> bytes:
+    """A frame's payload for these rows, which may be shorter than `names`."""
+    lanes = {SEQ: seq_lane(seqs)}
+    columns = zip_longest(*rows, fillvalue=ABSENT)
+    next(columns)  # The layout's number.
+    for name, cells in zip(names, columns, strict=False):
+        for kind, array in _split(cells):
+            lanes[f"{kind}:{name}"] = array
+    return encode_lanes(table, operation, lanes)
+
+
+def seq_lane(seqs: Sequence[int]) -> pa.Array:
+    return _array(int, seqs, None)
+
+
+def encode_lanes(table: SourceTable, operation: RowOperation, lanes: dict[str, pa.Array]) -> bytes:
+    schema, schema_message = _schema(table, operation, tuple(lanes))
+    batch = pa.RecordBatch.from_arrays(list(lanes.values()), schema=schema)
+    if batch.get_total_buffer_size() < _COMPRESS_FROM_BYTES:
+        return schema_message + cast(bytes, batch.serialize().to_pybytes())
+    stream = pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, schema, options=_COMPRESSED) as writer:
+        writer.write_batch(batch)
+    return cast(bytes, stream.getvalue().to_pybytes())
+
+
+@lru_cache(maxsize=1024)
+def _schema(table: SourceTable, operation: RowOperation, lanes: tuple[str, ...]) -> tuple[pa.Schema, bytes]:
+    about = {"table": table.name, "operation": operation} | ({"schema": table.schema} if table.schema else {})
+    fields = [(SEQ, pa.int64()), *((lane, lane_type(lane.partition(":")[0])) for lane in lanes[1:])]
+    schema = pa.schema(fields, about)
+    return schema, schema.serialize().to_pybytes()
+
+
+def lane_type(kind: str) -> pa.DataType:
+    """Besides the kinds of cell, a lane that came as Arrow may have a date, time or decimal type for its kind."""
+    return _LANE_TYPES.get(kind) or arrow_type(ColumnType.parse(kind))
+
+
+def decode(payload: bytes) -> RowsFrame:
+    schema_bytes = 8 + int.from_bytes(payload[4:8], "little")
+    table, operation, schema = _read_schema(payload[:schema_bytes])
+    return RowsFrame(table, operation, pa.ipc.read_record_batch(pa.py_buffer(payload).slice(schema_bytes), schema))
+
+
+def table_of(payload: bytes) -> SourceTable:
+    """Without decompressing the rows."""
+    return _read_schema(payload[: 8 + int.from_bytes(payload[4:8], "little")])[0]
+
+
+@lru_cache(maxsize=1024)
+def _read_schema(message: bytes) -> tuple[SourceTable, RowOperation, pa.Schema]:
+    schema = pa.ipc.read_schema(pa.py_buffer(message))
+    about = {key.decode(): value.decode() for key, value in schema.metadata.items()}
+    return SourceTable(about.get("schema"), about["table"]), about["operation"], schema.remove_metadata()
+
+
+def _split(cells: Sequence[Any]) -> list[tuple[str, pa.Array]]:
+    try:
+        return list(_lanes(cells))
+    except struct.error:  # An integer past 64 bits can only be text.
+        return list(_lanes([str(cell) if type(cell) is int and cell >= 2**63 else cell for cell in cells]))
+
+
+def _lanes(cells: Sequence[Any]) -> Iterator[tuple[str, pa.Array]]:
+    types = set(map(type, cells))
+    if len(types) == 1 and cells[0] is not None and cells[0] is not ABSENT:
+        yield _KINDS[type(cells[0])].name, _array(type(cells[0]), cells, None)
+        return
+    type_of_each = list(map(type, cells))
+    for cell_type, kind in _KINDS.items():
+        if cell_type in types:
+            valid = _bitmap(map(is_, type_of_each, repeat(cell_type)))
+            if kind.name == "null":
+                yield kind.name, pa.Array.from_buffers(kind.arrow_type, len(cells), [valid, valid])
+            else:
+                filler = kind.filler
+                yield kind.name, _array(cell_type, [c if type(c) is cell_type else filler for c in cells], valid)
+
+
+def _array(cell_type: type, cells: Sequence[Any], valid: pa.Buffer | None) -> pa.Array:
+    """Built from buffers, because `pyarrow.array` imports pandas, which would double the time of a short run."""
+    count = len(cells)
+    if cell_type is bool:
+        buffers = [_bitmap(cells)]
+    elif cell_type is int or cell_type is float:
+        buffers = [pa.py_buffer(struct.pack(f"{count}{'q' if cell_type is int else 'd'}", *cells))]
+    else:
+        if cell_type is str:
+            text = "".join(cells)
+            data = text.encode()
+            lengths = map(len, cells if len(data) == len(text) else map(str.encode, cells))
+        else:
+            data, lengths = b"".join(cells), map(len, cells)
+        buffers = [pa.py_buffer(struct.pack(f"{count + 1}i", 0, *accumulate(lengths))), pa.py_buffer(data)]
+    return pa.Array.from_buffers(_KINDS[cell_type].arrow_type, count, [valid, *buffers])
+
+
+def _bitmap(flags: Iterable[bool]) -> pa.Buffer:
+    digits = bytes(flags).translate(_BINARY_DIGITS)
+    return pa.py_buffer(int(digits[::-1], 2).to_bytes((len(digits) + 7) // 8, "little"))

@@ -1,0 +1,1 @@
+"""The log: frames in segments, the one appender, and readers."""

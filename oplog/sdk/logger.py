@@ -1,0 +1,75 @@
+"""`Logging`, which connectors call `log`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import ClassVar
+
+from oplog.api.console import Console
+from oplog.tracebacks import own_traceback
+
+
+class Level(IntEnum):
+    DEBUG = 1
+    FINE = 2
+    INFO = 3
+    WARNING = 4
+    ERROR = 5
+    SEVERE = 6
+    CRITICAL = 7
+
+
+_console = Console()
+_mask: Callable[[str], str] = str
+
+
+@contextmanager
+def logging_to(console: Console, mask: Callable[[str], str]) -> Iterator[None]:
+    global _console, _mask
+    previous, (_console, _mask) = (_console, _mask), (console, mask)
+    try:
+        yield
+    finally:
+        _console, _mask = previous
+
+
+def _log(level: Level, message: str, exception: BaseException | None = None) -> None:
+    if level < (Logging.LOG_LEVEL or Level.DEBUG):
+        return
+    if not isinstance(message, str):
+        # `fivetran debug` fails on it too, and with this type.
+        raise AttributeError(f"a log message must be a str, not {type(message).__name__}; pass str(value)")
+    _console.say(level.name, _mask(f"{message}\n{own_traceback(exception)}" if exception else message), "connector")
+
+
+class Logging:
+    Level = Level
+    LOG_LEVEL: ClassVar[int | None] = None
+
+    @staticmethod
+    def debug(message: str) -> None:
+        _log(Level.DEBUG, message)
+
+    @staticmethod
+    def fine(message: str) -> None:
+        _log(Level.FINE, message)
+
+    @staticmethod
+    def info(message: str) -> None:
+        _log(Level.INFO, message)
+
+    @staticmethod
+    def warning(message: str) -> None:
+        _log(Level.WARNING, message)
+
+    @staticmethod
+    def error(message: str, exception: BaseException | None = None) -> None:
+        _log(Level.ERROR, message, exception)
+
+    @staticmethod
+    def severe(message: str, exception: BaseException | None = None) -> None:
+        _log(Level.SEVERE, message, exception)
+
+    @staticmethod
+    def critical(message: str, exception: BaseException | None = None) -> None:
+        _log(Level.CRITICAL, message, exception)

@@ -1,0 +1,116 @@
+"""What a source emits into. Each call is checked, and its values are taken, before it returns."""
+
+import threading
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from oplog.declarations import source_table
+from oplog.errors import SyncStopped
+from oplog.failure import Failure
+from oplog.json_text import state_text
+from oplog.layout import Cells, Layout, pack
+from oplog.limits import ROW_BYTES_MAX
+from oplog.model import FILE_PATH, RowOperation, State
+from oplog.recorder import Recorder
+from oplog.tracebacks import called_from
+from oplog.upload import FileUpload
+
+Row = Mapping[str, Any]
+
+
+class Sink:
+    """Safe to call from any thread. A refused call raises TypeError or ValueError, and logs no operation."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._rows = recorder.buffer.rows
+        self._layouts: dict[RowOperation, dict[object, Layout]] = {"upsert": {}, "update": {}, "delete": {}}
+        self._layouts_lock = threading.RLock()
+
+    def upsert(self, table: str, data: Row, *, schema: str | None = None, file: FileUpload | None = None) -> None:
+        """Replaces the whole row, or adds it."""
+        self.emit("upsert", table, data, schema, file)
+
+    def update(self, table: str, modified: Row, *, schema: str | None = None, file: FileUpload | None = None) -> None:
+        """Changes the given columns of the row with this key, if there is one."""
+        self.emit("update", table, modified, schema, file)
+
+    def delete(self, table: str, keys: Row, *, schema: str | None = None) -> None:
+        """Marks the row with this key as deleted, if there is one."""
+        self.emit("delete", table, keys, schema, None)
+
+    def emit(self, operation: RowOperation, table: str, row: Row, schema: str | None, file: FileUpload | None) -> None:
+        """Any of the three, for front doors that want to save a call on each row."""
+        recorder = self._recorder
+        if file is not None:
+            self._emit_with_file(operation, table, row, schema, file)
+            return
+        try:
+            cells = self._layouts[operation][table if schema is None else (schema, table)].take_quickly(row)
+            size = len(pack(cells))
+        except Exception:
+            size = ROW_BYTES_MAX
+        if size >= ROW_BYTES_MAX or recorder.is_closed:
+            cells = self._take_exactly(operation, table, row, schema)
+            size = len(pack(cells))
+        self._rows.append(cells)
+        recorder.room_bytes -= size
+        if recorder.room_bytes <= 0:
+            recorder.flush()
+
+    def upsert_many(self, table: str, data: Any, *, schema: str | None = None) -> None:
+        """Upserts every row of an Arrow table, batch or stream, or of a DataFrame, with no Python for each row."""
+        # Imported here, since it needs Arrow's compute kernels, which are slow to import.
+        from oplog.columnar import lane_batches
+
+        with self._recorder.checking("upsert", table, None):
+            name = source_table(table, schema)
+            batches = lane_batches(data, name, self._recorder.buffer.declared.get(name, {}))
+        self._recorder.upsert_lanes(name, batches)
+
+    def truncate(self, table: str, *, schema: str | None = None, deferred: bool = False) -> None:
+        """Marks every row as deleted: now, or if `deferred`, those not written again by the end of the sync."""
+        with self._recorder.checking("truncate", table, None):
+            name = source_table(table, schema)
+        self._recorder.truncate(name, bool(deferred))
+
+    def checkpoint(self, state: State) -> None:
+        """Returns once everything emitted so far is durable in the log. It does not wait for the destination."""
+        with self._recorder.checking("checkpoint", "", None):
+            text = state_text(state)
+        self._recorder.checkpoint(text)
+
+    def warning(self, message: str) -> None:
+        self._recorder.warn(_message(message))
+
+    def error(self, message: str, trace: str | None = None) -> NoReturn:
+        """Fails the sync at once, whatever the source catches."""
+        if not isinstance(trace, str | None):
+            raise TypeError(f"a trace must be a str, not {type(trace).__name__}")
+        self._recorder.stop(Failure(_message(message), trace or "", called_from()))
+        raise SyncStopped(message)
+
+    def _take_exactly(self, operation: RowOperation, table: str, row: Row, schema: str | None) -> Cells:
+        with self._recorder.checking(operation, table, row), self._layouts_lock:
+            name = source_table(table, schema)
+            layouts, spelling = self._layouts[operation], name.name if name.schema is None else name
+            if spelling not in layouts:
+                layouts[spelling] = self._recorder.buffer.new_layout(name, operation)
+            return layouts[spelling].take_exactly(row)
+
+    def _emit_with_file(
+        self, operation: RowOperation, table: str, row: Row, schema: str | None, file: FileUpload
+    ) -> None:
+        with self._recorder.checking(operation, table, row):
+            file.check()
+            row = {**row, FILE_PATH: file.path}
+        cells = self._take_exactly(operation, table, row, schema)
+        self._recorder.upload(source_table(table, schema), file, cells)
+
+
+def _message(message: str) -> str:
+    if not isinstance(message, str):
+        raise TypeError(f"a message must be a str, not {type(message).__name__}")
+    if not message.strip():
+        raise ValueError("a message must not be empty")
+    return message

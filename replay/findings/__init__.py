@@ -1,0 +1,1 @@
+"""Findings: quiet damage that fails no run."""

@@ -1,0 +1,50 @@
+"""Findings that only the connector's process can see: refused calls, and the states that were checkpointed."""
+
+import json
+from collections.abc import Iterator
+
+from oplog.log.records import CallRefused, Checkpoint
+from oplog.model import State
+from replay.findings.tally import Tally
+
+
+class CallWatcher:
+    def __init__(self, starting_state: State) -> None:
+        self._tally = Tally()
+        self._last_refusal: tuple[CallRefused, Exception] | None = None
+        self._starting_state = json.dumps(starting_state).encode()
+        self._state: bytes | None = None
+        self._has_moved = False
+        self._checkpoints_with_rows = 0
+
+    def see_refusal(self, refused: CallRefused, error: Exception) -> None:
+        self._count_last_refusal()
+        self._last_refusal = refused, error
+
+    def see_checkpoint(self, checkpoint: Checkpoint) -> None:
+        if not checkpoint.closing:
+            self._has_moved |= self._state not in (None, checkpoint.state)
+            self._state = checkpoint.state
+            self._checkpoints_with_rows += bool(checkpoint.counts.rows)
+
+    def findings(self, ended_by: BaseException | None) -> Tally:
+        """Once, when the run has ended. The refusal that ended it was not swallowed."""
+        if self._last_refusal and not any(cause is self._last_refusal[1] for cause in _causes(ended_by)):
+            self._count_last_refusal()
+        is_stuck = self._checkpoints_with_rows > 1 or self._state == self._starting_state
+        if self._state and self._checkpoints_with_rows and is_stuck and not self._has_moved:
+            self._tally.add("state_never_moves", None, None, self._checkpoints_with_rows, self._state.decode())
+        return self._tally
+
+    def _count_last_refusal(self) -> None:
+        if self._last_refusal:
+            refused = self._last_refusal[0]
+            self._tally.add("swallowed_refusal", refused.table or None, refused.column, 1, refused.error)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__

@@ -1,0 +1,48 @@
+"""Counts findings, and puts them into words."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from oplog.log.records import Finding
+
+_EXAMPLE_CHARACTERS_MAX = 120
+
+# Most serious first. No message holds a value, so that a report can leave the examples out and still explain.
+MESSAGES = {
+    "undeclared_table": "written but not declared, while a declared table was never written; is one name misspelt?",
+    "conflicting_upserts": "one key was upserted with different values in one checkpoint; is the key unique?",
+    "swallowed_refusal": "calls were refused, and the connector caught the error; those operations are missing",
+    "unmatched_update": "updates matched no row, and were ignored",
+    "unmatched_delete": "deletes matched no row, and were ignored",
+    "merged_names": "different spellings became one name",
+    "keyless_table": "has no primary key, so a changed row is added beside the old one",
+    "widened_to_text": "values of different types made it a text column",
+    "text_changed": "text was taken for a number and lost its trailing zeros; declare it STRING or DECIMAL",
+    "float_rounded": "Fivetran stores this column as a 32-bit FLOAT, which rounds these values; declare it DOUBLE",
+    "nan_as_null": "NaN was stored as NULL",
+    "missing_as_text": "a marker for a missing value was stored as text; pass None",
+    "json_encoded_twice": "holds JSON inside a JSON string; pass the dict or list, not json.dumps of it",
+    "always_null": "was NULL in every row",
+    "state_never_moves": "the state never changed, so the next sync fetches the same rows again",
+}
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._findings: dict[tuple[str, str | None, str | None], Finding] = {}
+
+    def add(self, kind: str, table: object, column: str | None, count: int, example: str) -> None:
+        """Adds to the count. The first example stays."""
+        key = kind, None if table is None else str(table), column
+        if len(example) > _EXAMPLE_CHARACTERS_MAX:
+            example = example[: _EXAMPLE_CHARACTERS_MAX - 3] + "..."
+        earlier = self._findings.get(key) or Finding(*key, 0, example, MESSAGES[kind])
+        self._findings[key] = replace(earlier, count=earlier.count + count)
+
+    def add_all(self, findings: "Tally | list[Finding]") -> None:
+        for finding in findings:
+            self.add(finding.kind, finding.table, finding.column, finding.count, finding.example)
+
+    def __iter__(self) -> Iterator[Finding]:
+        return iter(sorted(self._findings.values(), key=lambda finding: list(MESSAGES).index(finding.kind)))

@@ -1,0 +1,93 @@
+"""Reads frames of rows, and gathers small ones into blocks that are worth a call into Arrow."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from oplog import lanes
+from oplog.log.segment import Frame
+from oplog.model import RowOperation, SourceTable
+
+_BLOCK_BYTES = 4 << 20
+_GATHERED_BYTES_MAX = 32 << 20
+
+
+@dataclass
+class Block:
+    """Operations of one kind on one table, with their lanes by kind and source name, in the order first seen."""
+
+    table: SourceTable
+    operation: RowOperation
+    seq: pa.Array
+    time_us: pa.Array
+    checkpoint: pa.Array
+    lanes: dict[tuple[str, str], pa.Array]
+
+    def __len__(self) -> int:
+        return len(self.seq)
+
+
+@dataclass
+class _Gathered:
+    batches: list[pa.RecordBatch] = field(default_factory=list)
+    times_us: list[int] = field(default_factory=list)
+    checkpoints: list[int] = field(default_factory=list)
+    size_bytes: int = 0
+
+
+def read_blocks(frames: Iterable[tuple[int, Frame]], is_wanted: Callable[[SourceTable, int], bool]) -> Iterator[Block]:
+    """`frames` come with their checkpoint's number, and `is_wanted` is asked with a table and that number."""
+    gathering: dict[tuple[SourceTable, RowOperation], _Gathered] = defaultdict(_Gathered)
+    all_bytes = 0
+    for checkpoint, frame in frames:
+        payload = frame.payload()
+        if not is_wanted(lanes.table_of(payload), checkpoint):
+            continue
+        table, operation, batch = lanes.decode(payload)
+        gathered = gathering[table, operation]
+        size_bytes = batch.get_total_buffer_size()
+        gathered.batches.append(batch)
+        gathered.times_us.append(frame.header.time_us)
+        gathered.checkpoints.append(checkpoint)
+        gathered.size_bytes += size_bytes
+        all_bytes += size_bytes
+        if gathered.size_bytes >= _BLOCK_BYTES or all_bytes >= _GATHERED_BYTES_MAX:
+            largest = max(gathering, key=lambda key: gathering[key].size_bytes)
+            all_bytes -= gathering[largest].size_bytes
+            yield _block(*largest, gathering.pop(largest))
+    for (table, operation), gathered in gathering.items():
+        yield _block(table, operation, gathered)
+
+
+def _block(table: SourceTable, operation: RowOperation, gathered: _Gathered) -> Block:
+    batches = gathered.batches
+    try:
+        joined = pa.Table.from_batches(batches)
+    except pa.ArrowInvalid:  # The frames differ in their lanes.
+        joined = pa.concat_tables([pa.Table.from_batches([batch]) for batch in batches], promote_options="default")
+    ends = pc.cumulative_sum(pa.array(list(map(len, batches)), pa.int32()))
+
+    def for_each_row(per_frame: list[int]) -> pa.Array:
+        return pc.run_end_decode(pa.RunEndEncodedArray.from_arrays(ends, pa.array(per_frame, pa.int64())))
+
+    columns = {name: _as_one(column) for name, column in zip(joined.column_names, joined.columns, strict=True)}
+    seq = columns.pop(lanes.SEQ)
+    own_lanes = {name.partition(":")[::2]: values for name, values in columns.items()}
+    return Block(table, operation, seq, for_each_row(gathered.times_us), for_each_row(gathered.checkpoints), own_lanes)
+
+
+def _as_one(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def row_as_json(block: Block, index: int) -> str:
+    """One operation's values, for a message."""
+    values = {}
+    for (kind, source), lane in block.lanes.items():
+        if (value := lane[index].as_py()) is not None:
+            values[source] = None if kind == "null" else msgspec.Raw(value.encode()) if kind == "json" else value
+    return msgspec.json.encode(values).decode()

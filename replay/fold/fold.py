@@ -1,0 +1,150 @@
+"""Folds a group of checkpoints, all of one run, into a change for each table that they touch."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow.compute as pc
+
+from oplog.log.checkpoints import LoggedCheckpoint
+from oplog.model import DELETED, Declaration, SourceTable, TableName
+from replay.findings.inspector import Inspector
+from replay.fold.blocks import read_blocks
+from replay.fold.merge import has_repeated_keys, merge, patched_keys
+from replay.fold.naming import NamedBlock, name_block
+from replay.fold.staging import Staging
+from replay.fold.stored import Truncation, check_new_key, needs_rewrite, stored_rows, stores_huge_integers, with_deleted
+from replay.fold.survey import Survey
+from replay.fold.workspace import Workspace
+from replay.rules.declared import declared_tables
+from replay.rules.names import Names, refuse_case_twins
+from writers.protocol import Contents, Shape, TableChange, Writer
+from writers.rows import Rows
+
+# Up to this many bytes of rows are kept between the two passes. A larger checkpoint is read from the log twice.
+GROUP_BYTES_MAX = 24 << 20
+
+
+class ShapeChanges(Exception):
+    """Widening goes checkpoint by checkpoint, so a group in which a shape changes has to be split."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """The destination as the fold sees it. `declarations` stand in for the logged ones, if given."""
+
+    writer: Writer
+    contents: Contents
+    names: Names
+    is_included: Callable[[TableName], bool]
+    declarations: Sequence[Declaration] | None = None
+
+
+class Fold:
+    def __init__(
+        self, group: Sequence[LoggedCheckpoint], target: Target, workspace: Workspace, inspector: Inspector | None
+    ) -> None:
+        self._group = group
+        self._target = target
+        self._workspace = workspace
+        self._inspector = inspector
+        logged = group[0].run.declarations
+        declarations = logged if target.declarations is None else target.declarations
+        self._logged_types = {declaration.table: declaration.columns for declaration in logged}
+        self._types = {declaration.table: declaration.columns for declaration in declarations}
+        self._declared = declared_tables(declarations, target.names)
+        self._table_names: dict[SourceTable, TableName] = {}
+        self._surveys: dict[TableName, Survey] = {}
+
+    def changes(self) -> list[TableChange]:
+        """Raises `Unloadable` if the operations break a rule, and `ShapeChanges` as that says."""
+        is_small = sum(checkpoint.record.row_bytes for checkpoint in self._group) <= GROUP_BYTES_MAX
+        kept = list(self._blocks()) if is_small else None
+        for table, named in self._blocks() if kept is None else kept:
+            self._survey(table).add(named)
+        truncations = self._truncations()
+        shapes = self._shapes(truncations)
+        staged = {
+            table: Staging(shape, self._surveys[table].patched, truncations[table].at_us, self._workspace.scratch)
+            for table, shape in shapes.items()
+        }
+        for table, named in self._blocks() if kept is None else kept:
+            if self._inspector:
+                self._inspector.see_block(self._surveys[table], shapes[table], named)
+            staged[table].add(named)
+        changes = (self._change(table, staged[table], truncations[table]) for table in shapes)
+        return [change for change in changes if change.rows or change.shape != self._surveys[change.table].stored]
+
+    def _blocks(self) -> Iterator[tuple[TableName, NamedBlock]]:
+        frames = ((checkpoint.number, frame) for checkpoint in self._group for frame in checkpoint.operations.rows)
+        for block in read_blocks(frames, lambda source, number: self._is_wanted(self._name(source), number)):
+            table = self._name(block.table)
+            types = self._logged_types.get(block.table, {}), self._types.get(block.table, {})
+            yield table, name_block(block, self._target.names, self._survey(table).key, *types)
+
+    def _truncations(self) -> dict[TableName, Truncation]:
+        truncations: dict[TableName, Truncation] = defaultdict(Truncation)
+        for checkpoint in self._group:
+            for truncate, time_us in checkpoint.operations.truncates:
+                if not truncate.deferred and self._is_wanted(table := self._name(truncate.table), checkpoint.number):
+                    truncations[table].at_us = time_us
+            for deferred in checkpoint.record.deferred_truncates:
+                if self._is_wanted(table := self._name(deferred.table), checkpoint.number):
+                    truncations[table].deferred_at_us = deferred.time_us
+                    truncations[table].deferred_until_us = checkpoint.time_us
+        return truncations
+
+    def _shapes(self, truncated: Iterable[TableName]) -> dict[TableName, Shape]:
+        target = self._target
+        for table in (*self._declared, *(table for table in truncated if table in target.contents.tables)):
+            if self._is_wanted(table, self._group[-1].number):
+                self._survey(table)
+        shapes = {}
+        for table, survey in self._surveys.items():
+            shape = survey.shape(partial(stores_huge_integers, target.writer, table))
+            if shape != survey.stored and len(self._group) > 1:
+                raise ShapeChanges
+            if shape and shape.key:
+                shapes[table] = shape
+        if not shapes.keys() <= target.contents.tables:
+            tables = sorted(target.contents.tables | shapes.keys())
+            refuse_case_twins((table.schema for table in tables), "the schemas")
+            for schema in {table.schema for table in shapes}:
+                refuse_case_twins((table.name for table in tables if table.schema == schema), "the tables")
+        return shapes
+
+    def _change(self, table: TableName, staged: Staging, truncation: Truncation) -> TableChange:
+        workspace, old, new = self._workspace, self._surveys[table].stored, staged.shape
+        stored = Rows(new.arrow_schema, workspace.scratch)
+        if old:
+            keys = patched_keys(workspace, staged)
+            for batch in stored_rows(self._target.writer, table, old, new, keys, truncation):
+                stored.append(batch)
+            if old.key != new.key:
+                check_new_key(workspace, table, old, new.key, stored)
+        repeats_keys = has_repeated_keys(workspace, staged)
+        if self._inspector:
+            self._inspector.see_staged(self._surveys[table], staged, stored, repeats_keys, workspace)
+        if repeats_keys or staged.patches or (stored and staged.upserts):
+            rows = merge(workspace, staged, stored)
+        else:
+            rows = stored or staged.upserts.narrow(new.arrow_schema)
+        if truncation.deferred_at_us:
+            swept = (with_deleted(batch, pc.or_(batch[DELETED], truncation.is_not_spared(batch))) for batch in rows)
+            rows = Rows(new.arrow_schema, workspace.scratch, swept)
+        return TableChange(table, new, rows, replaces_all=old is not None and needs_rewrite(old, new))
+
+    def _survey(self, table: TableName) -> Survey:
+        if table not in self._surveys:
+            self._surveys[table] = Survey(table, self._target.writer.shape(table), self._declared.get(table))
+        return self._surveys[table]
+
+    def _name(self, source: SourceTable) -> TableName:
+        if source not in self._table_names:
+            self._table_names[source] = self._target.names.table(source)
+        return self._table_names[source]
+
+    def _is_wanted(self, table: TableName, checkpoint: int) -> bool:
+        reached = self._target.contents.ahead.get(table)
+        return self._target.is_included(table) and (reached is None or checkpoint > reached.number)

@@ -1,0 +1,121 @@
+"""A block under a destination's names: which lanes feed which column."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from oplog.errors import Unloadable
+from oplog.model import ROW_ID, STRING, ColumnType
+from replay.fold.blocks import Block, row_as_json
+from replay.rules.declared import IGNORED
+from replay.rules.lane import Lane
+from replay.rules.names import Names
+from replay.rules.retyping import retype
+from replay.rules.row_id import row_ids
+
+
+@dataclass
+class Column:
+    """What a block's rows give one column. `given` has, for each spelling, the rows that name it, even as None."""
+
+    lanes: list[Lane] = field(default_factory=list)
+    given: dict[str, pa.Array] = field(default_factory=dict)
+    nan_count: int = 0
+
+    @property
+    def is_given(self) -> pa.Array:
+        return reduce(pc.or_, self.given.values())
+
+    def values(self, target: ColumnType) -> pa.Array:
+        converted = [lane.to(target) for lane in self.lanes]
+        return converted[0] if len(converted) == 1 else pc.coalesce(*converted)
+
+
+@dataclass
+class NamedBlock:
+    block: Block
+    columns: dict[str, Column]
+    # Rows that need a hash for their key, which waits until the rows are converted.
+    hashed_lanes: list[Lane] | None = None
+
+    def add_row_ids(self) -> None:
+        if self.hashed_lanes is not None:
+            hashes = Lane(ROW_ID, "text", row_ids(self.hashed_lanes, len(self.block)), STRING)
+            self.columns.setdefault(ROW_ID, Column()).lanes.append(hashes)
+            self.hashed_lanes = None
+
+
+def name_block(
+    block: Block,
+    names: Names,
+    key: tuple[str, ...],
+    logged_types: Mapping[str, ColumnType],
+    types: Mapping[str, ColumnType],
+) -> NamedBlock:
+    """`logged_types` checked the values at the call. `types` differ from them in a replay with today's schema."""
+    columns: dict[str, Column] = {}
+    for (kind, source), values in block.lanes.items():
+        name = names.column(source)
+        if name in IGNORED:
+            continue
+        column = columns.setdefault(name, Column())
+        is_given = values.is_valid()
+        column.given[source] = pc.or_(column.given[source], is_given) if source in column.given else is_given
+        if kind == "float":
+            values = _without_nan(values, column, name in key)
+        if kind != "null" and values.null_count < len(values):
+            lane = Lane(source, kind, values, logged_types.get(source))
+            column.lanes += [lane] if lane.declared == types.get(source) else retype(lane, types.get(source))
+    for name, column in columns.items():
+        _refuse_two_spellings_in_one_row(block, name, column)
+    named = NamedBlock(block, columns)
+    if key == (ROW_ID,) and _first_null(columns.get(ROW_ID)) is not None:
+        named.hashed_lanes = [lane for name, column in columns.items() if name != ROW_ID for lane in column.lanes]
+    else:
+        _refuse_null_keys(block, columns, key)
+    if block.operation == "delete":
+        named.columns = {name: column for name, column in columns.items() if name in key}
+    return named
+
+
+def _without_nan(values: pa.Array, column: Column, is_key: bool) -> pa.Array:
+    is_nan = pc.is_nan(values)
+    if is_nan.true_count:
+        column.nan_count += is_nan.true_count
+        values = pc.if_else(is_nan, pa.scalar(None, values.type), values)
+    # Adding zero turns -0.0 into 0.0: destinations disagree on whether they are one key.
+    return pc.add(values, 0.0) if is_key else values
+
+
+def _refuse_two_spellings_in_one_row(block: Block, name: str, column: Column) -> None:
+    spellings = list(column.given)
+    for place, first in enumerate(spellings):
+        for second in spellings[place + 1 :]:
+            if (index := pc.index(pc.and_(column.given[first], column.given[second]), True).as_py()) >= 0:
+                raise Unloadable(
+                    f"a row of table {block.table} has both {first!r} and {second!r}, which are one column, {name}. "
+                    "Rename one of them.",
+                    row_as_json(block, index),
+                )
+
+
+def _refuse_null_keys(block: Block, columns: dict[str, Column], key: tuple[str, ...]) -> None:
+    for name in key:
+        if (index := _first_null(columns.get(name))) is not None:
+            raise Unloadable(
+                f"the key column {name!r} is NULL or missing in {'a' if block.operation == 'delete' else 'an'} "
+                f"{block.operation} of table {block.table}. Give every row its key, or skip rows that have none.",
+                row_as_json(block, index),
+            )
+
+
+def _first_null(column: Column | None) -> int | None:
+    if column is None or not column.lanes:
+        return 0
+    if not column.lanes[0].values.null_count:
+        return None
+    index: int = pc.index(reduce(pc.and_, (lane.values.is_null() for lane in column.lanes)), True).as_py()
+    return None if index < 0 else index

@@ -1,0 +1,75 @@
+"""The second pass over a table's operations: converts them to the table's shape, and stages them for the merge."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from oplog.model import DELETED, SYNCED
+from replay.fold.naming import NamedBlock
+from writers.protocol import Shape
+from writers.rows import Rows
+
+
+class Staging:
+    """Both kinds of rows have the shape's columns as c0, c1, ..., then `seq` and `checkpoint`.
+
+    `patches` are updates and deletes. After those columns they have a flag for each of `patched`: was it given?
+    """
+
+    def __init__(self, shape: Shape, patched: Iterable[str], truncated_at_us: int, scratch: Path) -> None:
+        self.shape = shape
+        self.places = {name: place for place, name in enumerate(shape.columns)}
+        self.patched = [name for name in shape.columns if name in patched and name not in shape.key]
+        types = [*shape.arrow_schema.types, pa.int64(), pa.int64()]
+        self.upserts = Rows(_numbered(types), scratch)
+        self.patches = Rows(_numbered(types + [pa.bool_()] * len(self.patched)), scratch)
+        self._truncated_at_us = truncated_at_us
+
+    def add(self, named: NamedBlock) -> None:
+        named.add_row_ids()
+        block, count = named.block, len(named.block)
+        is_upsert = block.operation == "upsert"
+        # A truncate flushes the buffer, so a frame is wholly before it or wholly after.
+        deleted = (
+            pc.less(block.time_us, self._truncated_at_us)
+            if is_upsert
+            else pa.repeat(block.operation == "delete", count)
+        )
+        arrays = []
+        for (name, kind), arrow_type in zip(self.shape.columns.items(), self.shape.arrow_schema.types, strict=True):
+            if name in (SYNCED, DELETED):
+                arrays.append(block.time_us.view(arrow_type) if name == SYNCED else deleted)
+            elif name in named.columns and named.columns[name].lanes:
+                arrays.append(named.columns[name].values(kind))
+            else:
+                arrays.append(pa.nulls(count, arrow_type))
+        arrays += [block.seq, block.checkpoint]
+        if not is_upsert:
+            not_given = pa.repeat(False, count)
+            arrays += [named.columns[name].is_given if name in named.columns else not_given for name in self.patched]
+        rows = self.upserts if is_upsert else self.patches
+        rows.append(pa.RecordBatch.from_arrays(arrays, schema=rows.schema))
+
+    def column(self, name: str) -> str:
+        return f"c{self.places[name]}"
+
+    def given_flag(self, name: str) -> str:
+        return f"c{len(self.places) + 2 + self.patched.index(name)}"
+
+    @property
+    def key(self) -> list[str]:
+        return [self.column(name) for name in self.shape.key]
+
+    @property
+    def seq(self) -> str:
+        return f"c{len(self.places)}"
+
+    @property
+    def checkpoint(self) -> str:
+        return f"c{len(self.places) + 1}"
+
+
+def _numbered(types: list[pa.DataType]) -> pa.Schema:
+    return pa.schema([(f"c{place}", arrow_type) for place, arrow_type in enumerate(types)])

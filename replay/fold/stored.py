@@ -1,0 +1,108 @@
+"""The rows that a destination already has, as far as a change needs them, in the table's new shape."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from oplog.errors import Unloadable
+from oplog.model import DELETED, SYNCED, TableName
+from replay.fold.workspace import Workspace
+from replay.rules.canonical import widen
+from replay.rules.widening import EXACT_IN_DOUBLE_MAX, keeps_values
+from writers.protocol import Shape, Writer
+from writers.rows import Rows
+
+_EXAMPLES = 5
+
+
+@dataclass
+class Truncation:
+    """Times of a table's last truncates; 0 for none.
+
+    A deferred one spares rows synced between its call and the run's end. The log's times only rise, so that is log
+    order; a later time can only come from another log's clock.
+    """
+
+    at_us: int = 0
+    deferred_at_us: int = 0
+    deferred_until_us: int = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.at_us or self.deferred_at_us)
+
+    def is_not_spared(self, batch: pa.RecordBatch) -> pa.Array:
+        synced = batch[SYNCED].view(pa.int64())
+        return pc.or_(pc.less(synced, self.deferred_at_us), pc.greater(synced, self.deferred_until_us)).fill_null(True)
+
+
+def needs_rewrite(old: Shape, new: Shape) -> bool:
+    is_kept = all(keeps_values(kind, new.columns[name]) for name, kind in old.columns.items())
+    return not is_kept or old.key != new.key or not {SYNCED, DELETED} <= old.columns.keys()
+
+
+def stores_huge_integers(writer: Writer, table: TableName, column: str) -> bool:
+    ends = (end for batch in writer.read(table) for end in pc.min_max(batch[column]).as_py().values())
+    return any(abs(end or 0) > EXACT_IN_DOUBLE_MAX for end in ends)
+
+
+def stored_rows(
+    writer: Writer, table: TableName, old: Shape, new: Shape, patched_keys: Rows, truncation: Truncation
+) -> Iterator[pa.RecordBatch]:
+    """All of them for a rewrite; else those that are patched or truncated. An immediate truncate is applied."""
+
+    def is_truncated(batch: pa.RecordBatch) -> pa.Array:
+        is_live = pc.invert(batch[DELETED])
+        return is_live if truncation.at_us else pc.and_(is_live, truncation.is_not_spared(batch))
+
+    def read(keys: Rows | None) -> Iterator[pa.RecordBatch]:
+        return (_reshaped(batch, old, new) for batch in writer.read(table, keys))
+
+    def chosen() -> Iterator[pa.RecordBatch]:
+        if needs_rewrite(old, new):
+            yield from read(None)
+            return
+        if truncation:
+            yield from (batch.filter(is_truncated(batch)) for batch in read(None))
+        if patched_keys:
+            for batch in read(patched_keys):
+                yield batch.filter(pc.invert(is_truncated(batch))) if truncation else batch
+
+    for batch in chosen():
+        yield with_deleted(batch, pa.repeat(True, len(batch))) if truncation.at_us else batch
+
+
+def with_deleted(batch: pa.RecordBatch, deleted: pa.Array) -> pa.RecordBatch:
+    return batch.set_column(batch.schema.get_field_index(DELETED), DELETED, deleted)
+
+
+def check_new_key(workspace: Workspace, table: TableName, old: Shape, key: tuple[str, ...], rows: Rows) -> None:
+    """Deleted rows count too, since they keep their place under the key."""
+    columns = [f"c{place}" for place in range(len(key))]
+    is_null = " or ".join(f"{column} is null" for column in columns)
+    shown = ", ".join(f"{column}::varchar" for column in columns)
+    query = (
+        f"select {shown}, count(*) from keys group by all having count(*) > 1 or bool_or({is_null}) limit {_EXAMPLES}"
+    )
+    if offending := workspace.values(query, keys=rows.scannable(key)):
+        examples = "; ".join(
+            ", ".join(f"{name} = {'NULL' if value is None else value}" for name, value in zip(key, row, strict=False))
+            + f" in {row[-1]} row{'s' * (row[-1] > 1)}"
+            for row in offending
+        )
+        raise Unloadable(
+            f"cannot change the key of table {table} from ({', '.join(old.key)}) to ({', '.join(key)}), because its "
+            f"rows are not unique, or are NULL, under the new key: {examples}. Choose another key, or start afresh "
+            "with `oplog reset` or `oplog replay --current-schema`."
+        )
+
+
+def _reshaped(batch: pa.RecordBatch, old: Shape, new: Shape) -> pa.RecordBatch:
+    arrays = [
+        widen(batch[name], old.columns[name], kind) if name in old.columns else pa.nulls(len(batch), arrow_type)
+        for (name, kind), arrow_type in zip(new.columns.items(), new.arrow_schema.types, strict=True)
+    ]
+    batch = pa.RecordBatch.from_arrays(arrays, schema=new.arrow_schema)
+    # Another tool's table may have NULL here.
+    return with_deleted(batch, batch[DELETED].fill_null(False)) if batch[DELETED].null_count else batch

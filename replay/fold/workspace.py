@@ -1,0 +1,39 @@
+"""Where the fold runs its SQL: an in-memory DuckDB that spills to disk rather than growing."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from writers import sql
+from writers.rows import Rows
+
+_MEMORY_LIMIT = "700MB"
+_BATCH_BYTES = 32 << 20
+
+
+class Workspace:
+    """Each table that is passed in is scanned once, by the name of its argument."""
+
+    def __init__(self, scratch: Path) -> None:
+        self.scratch = scratch
+
+    def rows(self, query: str, schema: pa.Schema, row_bytes: int, **tables: Any) -> Rows:
+        batch_rows = max(1, min(sql.BATCH_ROWS, _BATCH_BYTES // max(row_bytes, 1)))
+        with sql.registered(self._connection, **tables):
+            return Rows(schema, self.scratch, sql.batches(self._connection, query, schema, batch_rows))
+
+    def values(self, query: str, **tables: Any) -> list[tuple[Any, ...]]:
+        with sql.registered(self._connection, **tables):
+            return self._connection.sql(query).fetchall()
+
+    def close(self) -> None:
+        if "_connection" in self.__dict__:
+            self.__dict__.pop("_connection").close()
+
+    @cached_property
+    def _connection(self) -> sql.Connection:
+        connection = sql.connect(self.scratch, _MEMORY_LIMIT)
+        connection.execute("set preserve_insertion_order = false")
+        return connection

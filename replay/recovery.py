@@ -1,0 +1,85 @@
+"""Decides where loading starts, from what the destination, the log and the state file each have."""
+
+from dataclasses import dataclass
+
+from oplog.errors import OplogError
+from oplog.log.checkpoints import Checkpoints, position_at
+from oplog.log.ledger import is_set_aside
+from oplog.log.reader import Log
+from oplog.model import Naming
+from replay.destinations import label_of, noted_checkpoint
+from replay.messages import Say
+from writers.destination import Destination, RestCatalog
+from writers.protocol import Contents
+
+
+@dataclass(frozen=True)
+class StateFacts:
+    passed: int  # The state has reached or left behind this checkpoint; later ones wait.
+    is_edited: bool
+    is_empty_now: bool
+    is_empty_after_waiting: bool
+
+
+def check_position(log: Log, contents: Contents, label: str) -> None:
+    for position in (contents.position, *contents.ahead.values()):
+        if position.number == 0:
+            continue
+        if is_set_aside(log.ledger, position.number):
+            cause = "which has since been set aside"
+        elif position.number >= log.pruned_to and position_at(log, position.number) != position:
+            cause = "which is not in this log; the project was copied, restored or repaired"
+        else:
+            continue
+        raise OplogError(
+            f"{label} is at a checkpoint {position.number} {cause}. Nothing was changed. Use another destination, or "
+            "remove this one's tables and fill it again with `oplog replay`."
+        )
+
+
+def choose_naming(contents: Contents, asked: Naming | None, default: Naming, say: Say) -> Naming:
+    if contents.naming and asked and asked != contents.naming:
+        say("WARNING", f"ignoring naming {asked!r}: this destination keeps its first naming, {contents.naming!r}")
+    return contents.naming or asked or default
+
+
+def resume_after(log: Log, destination: Destination, contents: Contents) -> int:
+    """One short of the position, if a crash may have come between that commit and the placing of its files."""
+    number = contents.position.number
+    return number - 1 if number > log.pruned_to and noted_checkpoint(log, destination) != number else number
+
+
+def checkpoints_to_skip(log: Log, destination: Destination, contents: Contents, state: StateFacts, say: Say) -> int:
+    """The last checkpoint that a sync's destination does without; 0 if it is to get them all."""
+    label, is_remote = label_of(destination, log), isinstance(destination, RestCatalog)
+    position = contents.position.number
+    skipped = last_foreign = last_lacking = 0
+    for checkpoint in Checkpoints(log, position) if position < log.ledger.position.number else ():
+        is_own = checkpoint.run.destination == label
+        if is_set_aside(log.ledger, checkpoint.number):
+            continue
+        if is_own:
+            skipped = max(skipped, checkpoint.run.skips_to)
+        if checkpoint.number <= state.passed or (not is_own and (is_remote or state.is_edited)):
+            last_foreign = last_foreign if is_own else checkpoint.number
+            last_lacking = checkpoint.number if checkpoint.changes_rows else last_lacking
+    start = max(position, skipped)
+    lacks_pruned = start < log.last_pruned_change
+    if last_lacking <= start and not lacks_pruned:
+        return max(skipped, last_foreign if is_remote else 0)
+
+    last = max(last_lacking, last_foreign, log.pruned_to)
+    lack = f"{label} lacks checkpoints {start + 1} to {last}"
+    if state.is_empty_now if last > state.passed else state.is_empty_after_waiting:
+        say("INFO", f"{lack}. The state is empty, so the connector fetches everything, and it skips those runs.")
+        return last
+    afresh = "empty the state file, so that the connector fetches everything again"
+    if lacks_pruned:
+        raise OplogError(f"{lack}, which the state has passed and which were pruned from the log. To go on, {afresh}.")
+    if is_remote:
+        raise OplogError(
+            f"{lack}, which the state has passed, and they are not published unasked. Either publish them with "
+            f"`oplog replay --to destination.json` (this catalog's destination file), or {afresh}."
+        )
+    say("INFO", f"{lack}, which the state has passed: catching it up from the log")
+    return skipped

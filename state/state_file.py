@@ -1,0 +1,103 @@
+"""A state file, and the durable note of what we last left in it, which tells a user's edit from a crash."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from state.errors import ProjectError
+from state.json_file import read_object
+from state.project import Project
+
+
+class _Note(msgspec.Struct):
+    checkpoint: int
+    digest: str
+
+
+class _Notes(msgspec.Struct):
+    log_id: str
+    by_file: dict[str, _Note]
+
+
+class StateFile:
+    """The state that a project's runs keep in `name`, a path from the project."""
+
+    def __init__(self, project: Project, name: str, log_id: str) -> None:
+        self.path = project.folder / name
+        self._project = project
+        self.name = name
+        self._log_id = log_id
+
+    def read(self) -> dict[str, Any] | None:
+        """The state, or None if there is no file."""
+        return read_object(self.path, "state", blank_is_empty=True) if self.path.exists() else None
+
+    @property
+    def passed(self) -> int | None:
+        """The last checkpoint that this file has reached or left behind; None if we have no note of it."""
+        note = self._notes().by_file.get(self.name)
+        return note.checkpoint if note else None
+
+    @property
+    def is_edited(self) -> bool:
+        note = self._notes().by_file.get(self.name)
+        return note is None or note.digest != self._digest()
+
+    def adopt(self, checkpoint: int) -> None:
+        """Takes the file as it stands for the state at `checkpoint`."""
+        self._note(_Note(checkpoint, self._digest()))
+
+    def recognise(self, later_states: Iterable[tuple[int, bytes]]) -> None:
+        """A crash between writing the file and noting it looks like an edit, unless it holds one of these states."""
+        if self.is_edited and self.path.is_file():
+            content = self.path.read_bytes()
+            reached = [number for number, state in later_states if _file_bytes(state) == content]
+            if reached:
+                self.adopt(reached[0])
+
+    def advance(self, checkpoint: int, state: bytes | None) -> None:
+        """Writes a committed checkpoint's state; never backwards, and never over a user's edit."""
+        note = self._notes().by_file.get(self.name)
+        if note is None or checkpoint <= note.checkpoint:
+            return
+        digest = note.digest
+        if state is not None:
+            wanted = _digest(json.loads(state))
+            if not self.is_edited:
+                self._project.disk.replace(self.path.resolve(), _file_bytes(state))
+                digest = wanted
+            elif self.path.is_file() and self.path.read_bytes() == _file_bytes(state):
+                digest = wanted
+        self._note(_Note(checkpoint, digest))
+
+    def _digest(self) -> str:
+        try:
+            return _digest(self.read())
+        except ProjectError:
+            return "damaged"
+
+    def _notes(self) -> _Notes:
+        try:
+            notes = msgspec.json.decode(self._project.state_notes.read_bytes(), type=_Notes)
+        except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
+            # Without a note the file counts as the user's, which at worst fetches some rows again.
+            return _Notes(self._log_id, {})
+        return notes if notes.log_id == self._log_id else _Notes(self._log_id, {})
+
+    def _note(self, note: _Note) -> None:
+        notes = self._notes()
+        if notes.by_file.get(self.name) != note:
+            notes.by_file[self.name] = note
+            self._project.disk.replace(self._project.state_notes, msgspec.json.encode(notes))
+
+
+def _file_bytes(state: bytes) -> bytes:
+    return state + b"\n"
+
+
+def _digest(state: dict[str, Any] | None) -> str:
+    """Of the value, so that saving the file with other spacing or line ends is no edit."""
+    return hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest()
