@@ -26,7 +26,7 @@ pack = msgspec.msgpack.Encoder().encode
 _ROWS_BEFORE_COMPILING = 60
 
 # When a value is its own cell already.
-_IS_READY = {
+_IS_READY: dict[str | None, str] = {
     None: "type({v}) in scalars",
     "BOOLEAN": "type({v}) is bool",
     "SHORT": "type({v}) is int and -0x8000_0000 <= {v} <= 0x7FFF_FFFF",

@@ -11,7 +11,7 @@ from oplog.log.reader import Log
 from oplog.log.records import Finding, RunStarted
 from replay.destinations import label_of, note_checkpoint
 from replay.findings.inspector import Inspector
-from replay.loader import Loader, LoadOptions
+from replay.loader import CURRENT_SCHEMA, Loader, LoadOptions
 from replay.messages import Committed, Failed, Finished, Ready, Reply, Said, Start
 from replay.narration import narrate
 from replay.recovery import StateFacts, check_position, checkpoints_to_skip, choose_naming, resume_after
@@ -75,7 +75,11 @@ class Follower:
         check_position(log, contents, self._label)
         facts, last_waiting = self._state_facts()
         self._passed = facts.passed
-        if contents.replay_options not in ("", *self._mended_schema(contents.replay_options, contents.position.number)):
+        # One that was rebuilt whole with today's schema is just what today's connector would have made.
+        is_mended = (
+            contents.replay_options.startswith(CURRENT_SCHEMA) and contents.position.number >= log.ledger.last_change
+        )
+        if contents.replay_options and not is_mended:
             raise OplogError(
                 f"{self._label} was filled by `oplog replay` with {contents.replay_options}, so a sync cannot go on "
                 "from it. Nothing was changed. Remove it, or use another destination."
@@ -103,11 +107,6 @@ class Follower:
         self._loader.inspector, self._run = Inspector(), None
         self._loader.written.clear()
         return Ready(state, naming, self._label, skips_to if skips_to > contents.position.number else 0)
-
-    def _mended_schema(self, replay_options: str, position: int) -> list[str]:
-        """A destination that was rebuilt whole with today's schema is one that today's connector can go on with."""
-        is_whole = replay_options.startswith("--current-schema") and "--table" not in replay_options
-        return [replay_options] if is_whole and position >= self._log.ledger.last_change else []
 
     def _state_facts(self) -> tuple[StateFacts, tuple[str, int, bytes | None] | None]:
         """Only the last run's checkpoints can wait: each run starts by settling its state."""

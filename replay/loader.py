@@ -21,6 +21,7 @@ from replay.fold.workspace import Workspace
 from replay.rules.names import Names
 from writers.protocol import ChangeSet, Shape, Writer
 
+CURRENT_SCHEMA = "--current-schema"
 _GROUP_CHECKPOINTS_MAX = 4096
 _CONFLICTS_MAX = 30
 

@@ -1,7 +1,5 @@
 """Names a destination without opening it. Light to import, since the connector's process does so."""
 
-import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,17 +37,6 @@ class RestCatalog(Struct, frozen=True, tag=True):
 
 
 Destination = DuckDBFile | LocalIceberg | RestCatalog
-
-
-def parse_destination(text: str, project: Path, warn: Callable[[str], None]) -> Destination:
-    """`iceberg:DIR`, a destination file ending in `.json`, or any other path for a DuckDB file."""
-    if text.startswith("iceberg:"):
-        return LocalIceberg(_absolute(text.removeprefix("iceberg:")))
-    return DuckDBFile(_absolute(text))
-
-
-def _absolute(path: str) -> str:
-    return os.path.realpath(os.path.expanduser(path))
 
 
 def open_writer(destination: Destination, log_id: str, scratch: Path) -> "Writer":

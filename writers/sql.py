@@ -12,12 +12,12 @@ Connection = duckdb.DuckDBPyConnection
 BATCH_ROWS = 32_768
 
 
-def connect(scratch: Path | None, memory_limit: str | None = None) -> Connection:
-    """A connection that downloads nothing, and spills under `scratch` or not at all."""
+def connect(scratch: Path, memory_limit: str | None = None) -> Connection:
+    """A connection that downloads nothing, and spills under `scratch`."""
     settings: dict[str, str | bool | int | float | list[str]] = {
         "autoinstall_known_extensions": False,
         "python_enable_replacements": False,
-        "temp_directory": str(scratch / uuid4().hex) if scratch else "",
+        "temp_directory": str(scratch / uuid4().hex),
     }
     if memory_limit:
         settings["memory_limit"] = memory_limit

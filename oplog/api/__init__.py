@@ -10,6 +10,7 @@ from oplog.api.isolation import our_packages
 from oplog.errors import LogDamaged, OplogError
 
 if TYPE_CHECKING:
+    from oplog.api.replaying import replay
     from oplog.api.result import Result
     from oplog.api.syncing import reset, sync
     from oplog.declarations import declare
@@ -17,10 +18,11 @@ if TYPE_CHECKING:
     from oplog.source import Source
     from oplog.upload import FileUpload
 
-__all__ = ["FileUpload", "LogDamaged", "OplogError", "Result", "Sink", "Source", "declare", "reset", "sync"]
+__all__ = ["FileUpload", "LogDamaged", "OplogError", "Result", "Sink", "Source", "declare", "replay", "reset", "sync"]
 
 # Imported on first use, so that a command loads only what it needs.
 _MODULES = {
+    "oplog.api.replaying": ["replay"],
     "oplog.api.result": ["Result"],
     "oplog.api.syncing": ["reset", "sync"],
     "oplog.declarations": ["declare"],

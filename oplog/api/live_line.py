@@ -15,7 +15,7 @@ class LiveLine:
         self._streams = sys.stdout, sys.stderr
         self._width = 0
         self._is_at_line_start = True
-        sys.stdout, sys.stderr = _Watched(sys.stdout, self), _Watched(sys.stderr, self)  # type: ignore[assignment]
+        sys.stdout, sys.stderr = _Watched(sys.stdout, self), _Watched(sys.stderr, self)
 
     def show(self, text: str) -> None:
         with self._lock:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from oplog.api.isolation import our_packages
 from oplog.log.records import Counts, Finding, Outcome
 from oplog.model import State
 
@@ -47,6 +48,7 @@ class Result:
 
     def tables(self) -> "dict[str, pa.Table]":
         """Every table in the destination as it is now, by `schema.table`."""
-        from oplog.api import read_tables
+        with our_packages():
+            from oplog.api.reading import read_tables
 
-        return read_tables(self.destination)
+            return read_tables(self.destination)

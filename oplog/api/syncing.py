@@ -2,12 +2,20 @@
 
 import os
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from oplog.api.console import Console
-from oplog.api.inputs import checked_configuration, checked_state, naming_from, project_configuration, project_state
+from oplog.api.inputs import (
+    catalog_from,
+    checked_configuration,
+    checked_state,
+    destination_from,
+    naming_named,
+    project_configuration,
+    project_state,
+)
+from oplog.api.location import PathText
 from oplog.api.result import Result
 from oplog.api.run import Run, RunSettings
 from oplog.api.summary import summary
@@ -17,16 +25,15 @@ from oplog.model import State
 from oplog.sdk.project import ProjectSource
 from oplog.source import Source
 from state.project import Project
-from writers.destination import Destination, DuckDBFile, parse_destination
-
-PathText = str | os.PathLike[str]
+from writers.destination import Destination, DuckDBFile
 
 
 def sync(
     source: Source | None = None,
     *,
     project: PathText = ".",
-    to: PathText | Destination | None = None,
+    to: PathText | Mapping[str, Any] | None = None,
+    destination_file: PathText | None = None,
     configuration: Mapping[str, str] | PathText | None = None,
     state: State | None = None,
     state_file: PathText | None = None,
@@ -37,7 +44,8 @@ def sync(
 ) -> Result:
     """Runs `source`, or else the project's `connector.py`, with the log and the state in the project's `files/`.
 
-    `to` is a DuckDB file (by default `files/warehouse.db`), `iceberg:DIR` or a `.json` destination file.
+    `to` is a DuckDB file (by default `files/warehouse.db`), `iceberg:DIR`, a `.json` destination file, or such a
+    file's content. `destination_file` names a destination file whatever its suffix.
     `configuration` is a dict, or a file's path from the project. `state` is used in place of the state file's.
     Bad arguments and a project that is in use raise `OplogError`. A sync that fails returns a result that says so.
     """
@@ -46,19 +54,23 @@ def sync(
         raise OplogError(f"retain must be 'all' or 'none', not {retain!r}.")
     console = Console(is_quiet=quiet)
     source = source or ProjectSource(folder.folder, console)
+    destination: Destination = DuckDBFile(str(folder.warehouse))
     if isinstance(to, str | os.PathLike):
-        to = parse_destination(os.fspath(to), folder.folder, partial(console.say, "WARNING"))
-    is_given = isinstance(configuration, Mapping)
+        destination = destination_from(to, folder.folder, console)
+    elif (catalog := destination_file if to is None else to) is not None:
+        destination = catalog_from(catalog, folder.folder, console)
+    if isinstance(configuration, Mapping):
+        values = checked_configuration(configuration, "the configuration")
+    else:
+        values = project_configuration(folder, configuration)
     state_path, piped_state = project_state(folder, state_file, is_needed=state is None)
     settings = RunSettings(
         folder,
-        to or DuckDBFile(str(folder.warehouse)),
-        checked_configuration(configuration, "the configuration")
-        if is_given
-        else project_configuration(folder, configuration),
+        destination,
+        values,
         state_path,
         piped_state if state is None else checked_state(state, "the state"),
-        naming_from(naming),
+        naming_named(naming or os.environ.get("FIVETRAN_NAMING")),
         coalesce,
         retain,
         key_from_environment(),

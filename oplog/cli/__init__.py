@@ -10,7 +10,7 @@ import click
 from oplog import __version__
 from oplog.errors import OplogError
 
-COMMANDS = ("debug", "reset")
+COMMANDS = ("debug", "run", "reset", "replay")
 
 
 class _Commands(click.Group):

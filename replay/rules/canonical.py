@@ -1,14 +1,12 @@
 """Typed values as text, and as wider types."""
 
-from functools import cache
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from oplog import model
 from oplog.arrow_types import arrow_type
+from oplog.calculator import evaluate
 from oplog.model import ColumnType
-from writers import sql
 
 
 def widen(values: pa.Array, old: ColumnType, new: ColumnType) -> pa.Array:
@@ -20,11 +18,11 @@ def canonical_text(values: pa.Array, kind: ColumnType) -> pa.Array:
         # The shortest digits that give this float: 0.1, not the 0.10000000149011612 of the double beside it.
         return canonical_text(values.cast(pa.string()).cast(pa.float64()), model.DOUBLE)
     if kind == model.DOUBLE:
-        return evaluate("c0::varchar", values)  # DuckDB prints doubles as Python does.
+        return evaluate("c0", values)  # DuckDB prints doubles as Python does.
     if kind == model.BINARY:
         return evaluate("to_base64(c0)", values)
     if kind.is_decimal:
-        return pc.replace_substring_regex(evaluate("c0::varchar", values), r"^(-?)\.", r"\10.")
+        return pc.replace_substring_regex(evaluate("c0", values), r"^(-?)\.", r"\10.")
     if kind in (model.NAIVE_DATETIME, model.UTC_DATETIME):
         text = pc.binary_replace_slice(values.cast(pa.timestamp("us")).cast(pa.string()), 10, 11, "T")
         text = pc.replace_substring(text, ".000000", "")
@@ -51,15 +49,3 @@ def pad_decimal_text(trimmed: pa.Array, scale: int) -> pa.Array:
     _, digits = decimal_digits(trimmed)
     zeros = pc.binary_repeat("0", pc.max_element_wise(pc.subtract(scale, digits), 0))
     return pc.binary_join_element_wise(trimmed, pc.if_else(pc.equal(digits, 0), ".", ""), zeros, "")
-
-
-def evaluate(expression: str, values: pa.Array) -> pa.Array:
-    """Text from a DuckDB expression over `c0`, for what Arrow has no kernel for."""
-    with _calculator().cursor() as cursor, sql.registered(cursor, input=pa.table({"c0": values})):
-        batches = sql.batches(cursor, f"select {expression} from input", pa.schema([("text", pa.string())]))
-        return pa.chunked_array([batch.column(0) for batch in batches], pa.string()).combine_chunks()
-
-
-@cache
-def _calculator() -> sql.Connection:
-    return sql.connect(None)

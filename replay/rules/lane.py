@@ -10,7 +10,6 @@ from oplog.arrow_types import arrow_type
 from oplog.model import ColumnType
 from replay.rules.canonical import canonical_text, decimal_digits, pad_decimal_text, trim_decimal_text, widen
 from replay.rules.inference import TEXT, Needs, infer, needs_of_integers
-from replay.rules.widening import storable
 
 _TYPE_OF_KIND = {
     "bool": model.BOOLEAN,
@@ -38,6 +37,8 @@ class Lane:
 
     def needs(self, is_key: bool) -> Needs:
         declared = self.declared
+        if declared in (model.STRING, model.XML):
+            return TEXT
         if self.kind == "int":
             return needs_of_integers(self.values, declared or model.INT)
         if declared is None:
@@ -47,7 +48,7 @@ class Lane:
             return Needs(frozenset({declared, model.decimal(whole + fraction, fraction)}))
         if declared == model.FLOAT and self._overflows_a_float():
             return Needs(frozenset({model.DOUBLE}))
-        return TEXT if declared == model.XML else Needs(frozenset({declared}))
+        return Needs(frozenset({declared}))
 
     def to(self, target: ColumnType) -> pa.Array:
         """Straight from what was emitted to `target`, which holds every type in `needs`."""
@@ -62,7 +63,7 @@ class Lane:
     def text(self) -> pa.Array:
         """Undeclared text as it came, and everything else as its canonical text."""
         if self.kind == "text" and self.declared in TIMES:
-            return canonical_text(self.values.cast(arrow_type(self.declared)), storable(self.declared))
+            return canonical_text(self.values.cast(arrow_type(self.declared)), self.declared)
         if self.declared and self.declared.is_decimal:
             return pad_decimal_text(trim_decimal_text(self.values), self.declared.scale)
         return canonical_text(self.values, self.held_as)

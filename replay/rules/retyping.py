@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oplog import model
+from oplog.calculator import evaluate
 from oplog.model import ColumnType
-from replay.rules.canonical import evaluate, trim_decimal_text
+from replay.rules.canonical import trim_decimal_text
 from replay.rules.inference import DATE, FRACTION, INTEGER, TIME, ZONE, matches
 from replay.rules.lane import Lane
 from replay.rules.widening import EXACT_IN_DOUBLE_MAX, INTEGER_DIGITS

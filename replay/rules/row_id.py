@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oplog import model
-from replay.rules.canonical import evaluate
+from oplog.calculator import evaluate
 from replay.rules.lane import Lane
 
 

@@ -1,0 +1,68 @@
+"""Runs the engine inside the test's process, where the test decides when the loader gets a turn."""
+
+from oplog.api.console import Console
+from oplog.api.run import Run, RunSettings
+from oplog.log.reader import Log
+from replay.follower import Follower
+from state.disk import Disk
+from state.project import Project
+from writers.destination import DuckDBFile
+
+
+class InlineLoader:
+    def __init__(self, project, key, takes_turn, finishes):
+        self._project, self._key, self._takes_turn, self._finishes = project, key, takes_turn, finishes
+        self._follower = None
+        self._has_stopped = False
+
+    def start(self, request):
+        self._follower = self._follower or Follower(request, self._project, self._key, lambda r: self.on_reply(r))
+        self._answer = self._follower.start()
+        self._has_stopped = not hasattr(self._answer, "state")
+
+    def wait_until_ready(self):
+        return self._answer
+
+    def wake(self):
+        if self._takes_turn():
+            self._follow(is_last=False)
+
+    def finish(self):
+        if not self._finishes:
+            return None
+        self._follow(is_last=True)
+        return self._follower.finish()
+
+    def close(self):
+        if self._follower:
+            self._follower.finish()
+
+    def _follow(self, is_last):
+        failed = None if self._has_stopped else self._follower.follow()
+        if failed and (is_last or not failed.may_pass):
+            self._has_stopped = True
+            self.on_reply(failed)
+
+
+class Transcript(Console):
+    def __init__(self):
+        super().__init__(is_quiet=True)
+        self.text = ""
+
+    def print(self, text):
+        self.text += text + "\n"
+
+
+def sync(source, folder, destination=None, *, takes_turn=lambda: True, finishes=True, disk=None, **settings):
+    """The result, with what was printed as `output`. Unless it `finishes`, the loader dies with work left."""
+    project, console = Project(folder, disk), Transcript()
+    settings.setdefault("state_file", project.state)
+    settings.setdefault("configuration", {})
+    settings = RunSettings(project, destination or DuckDBFile(str(project.warehouse)), **settings)
+    result = Run(source, settings, console).execute(lambda _: InlineLoader(project, settings.key, takes_turn, finishes))
+    result.output = console.text
+    return result
+
+
+def open_log(folder, key=None):
+    return Log(Project(folder).log, Disk(), key)
