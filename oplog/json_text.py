@@ -14,8 +14,8 @@ _ONE_KIND_OF_BRACKET = bytes.maketrans(b"{}", b"[]")
 _TOO_DEEP = f"JSON is nested deeper than the limit of {JSON_DEPTH_MAX} levels; flatten it, or send it as text"
 
 
-def json_text(value: object) -> bytes:
-    """Takes exactly what `json.dumps` takes, and raises what it raises."""
+def json_text(value: object) -> bytes | None:
+    """Takes exactly what `json.dumps` takes, and raises what it raises. None for a NaN that is the whole value."""
     try:
         text = _encode(value)
         # msgspec is many times faster, but also takes dates, sets and bytes. None of those comes back equal.
@@ -24,6 +24,8 @@ def json_text(value: object) -> bytes:
         is_plain = False
     if not is_plain:
         text = _by_the_standard_library(value)
+        if text == b"null":
+            return None
     if len(text) > 2 * JSON_DEPTH_MAX:
         _check_depth(text)
     return text

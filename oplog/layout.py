@@ -106,7 +106,7 @@ class Layout:
             lines.append(f"  if not ({is_ready} or {value} is None or {value} is absent):")
             lines.append(f"    {value} = check_{value}({value})")
         lines.append(f"  return {self.number}, {', '.join(values)}")
-        exec("\n".join(lines), scope)
+        exec(compile("\n".join(lines), "<oplog layout>", "exec"), scope)
         self.take_quickly = scope["take"]
         self._compiled_columns = len(self.places)
         self._rows_since_compiling = 0

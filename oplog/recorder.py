@@ -1,7 +1,6 @@
 """Writes one run into the log: what the sink has checked, in order, between the run's start and its end."""
 
 import os
-import reprlib
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -19,6 +18,7 @@ from oplog.log.format import Kind
 from oplog.log.records import CallRefused, Checkpoint, Counts, RunStarted, Truncate, Uploaded, Warned
 from oplog.masking import Mask
 from oplog.model import SourceTable
+from oplog.refusals import refused_call
 from oplog.tracebacks import called_from, describe
 from oplog.upload import FileUpload
 
@@ -75,10 +75,7 @@ class Recorder:
         try:
             yield
         except Exception as error:
-            table_text, error_text = self.masked(str(table)), self.masked(describe(error))
-            refused = CallRefused(
-                operation, table_text, vars(error).get("column"), error_text, self._shown(row), called_from()
-            )
+            refused = refused_call(operation, table, row, error, self._mask)
             with self._writing():
                 self._appender.record(refused)
                 self.on_refusal(refused, error)
@@ -168,9 +165,6 @@ class Recorder:
             self._appender.append(Kind.ROWS, payload)
             setattr(self._pending, f"{operation}s", getattr(self._pending, f"{operation}s") + count)
 
-    def _shown(self, row: object) -> str:
-        return "" if row is None else self.masked(_Shortened(self._mask).repr(row))
-
     def _raise_if_closed(self) -> None:
         if self.failure:
             raise KeyboardInterrupt if self.failure.interrupted else SyncStopped(self.failure.message)
@@ -195,29 +189,6 @@ class Recorder:
             finally:
                 self.writing_thread = None
         self._raise_if_closed()
-
-
-class _Shortened(reprlib.Repr):
-    """Masks text before it is cut short, since half a secret would no longer be found."""
-
-    def __init__(self, mask: Mask) -> None:
-        super().__init__()
-        self.maxdict, self.maxstring, self.maxother = 50, 200, 200
-        self._mask = mask
-
-    def repr_str(self, text: str, level: int) -> str:
-        return super().repr_str(self._mask(text[:_MESSAGE_CHARACTERS_MAX]), level)
-
-    def repr_bytes(self, data: bytes, level: int) -> str:
-        return f"<{len(data)} bytes>"
-
-    repr_bytearray = repr_bytes
-
-    def repr_instance(self, value: object, level: int) -> str:
-        try:
-            return self._mask(repr(value))[: self.maxother]
-        except Exception:
-            return f"<{type(value).__name__}>"
 
 
 _recorders: "WeakSet[Recorder]" = WeakSet()

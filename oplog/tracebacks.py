@@ -3,10 +3,11 @@
 import os
 import sys
 import traceback
+from collections.abc import Iterator
 from types import FrameType
 
-_HIDDEN = (os.path.dirname(__file__) + os.sep, "<frozen ", "<string>")
-_LIBRARIES = (os.path.dirname(os.__file__) + os.sep,)
+_HIDDEN = (os.path.dirname(__file__) + os.sep, "<frozen importlib", "<oplog")
+_LIBRARIES = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
 
 
 def own_traceback(error: BaseException) -> str:
@@ -14,7 +15,7 @@ def own_traceback(error: BaseException) -> str:
     pending = [report]
     while pending:
         part = pending.pop()
-        part.stack = traceback.StackSummary.from_list([f for f in part.stack if not f.filename.startswith(_HIDDEN)])
+        part.stack = traceback.StackSummary.from_list(list(_without_ours(part.stack)))
         pending += filter(None, [part.__cause__, part.__context__, *(getattr(part, "exceptions", None) or [])])
     return "".join(report.format()).rstrip()
 
@@ -37,6 +38,16 @@ def called_from() -> str:
 
 def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def _without_ours(stack: traceback.StackSummary) -> Iterator[traceback.FrameSummary]:
+    """Also without the standard library's frames where we are the ones who called it."""
+    is_ours = False
+    for frame in stack:
+        is_standard = frame.filename.startswith(_LIBRARIES) and "site-packages" not in frame.filename
+        is_ours = frame.filename.startswith(_HIDDEN) or (is_ours and is_standard)
+        if not is_ours:
+            yield frame
 
 
 def _is_the_authors(filename: str) -> bool:

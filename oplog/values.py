@@ -13,7 +13,7 @@ from typing import Any
 from oplog.json_text import json_text
 from oplog.model import ColumnType
 
-Cell = bool | int | float | str | bytes | bytearray
+Cell = bool | int | float | str | bytes | bytearray | None
 Check = Callable[[Any], Cell]
 
 # Text that is surely valid and that Arrow reads as it is. Leap days and odd spellings go by way of strptime.

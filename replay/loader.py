@@ -33,6 +33,8 @@ class LoadOptions:
     replay_options: str = ""
     is_included: Callable[[TableName], bool] = lambda table: True
     declarations: Sequence[Declaration] | None = None
+    places_files: bool = True
+    default_schema: str | None = None  # In place of the writer's own.
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Loader:
 
     def __init__(self, log: Log, writer: Writer, options: LoadOptions, reached: int, scratch: Path) -> None:
         self.reached = reached
-        self.names = Names(options.naming, writer.default_schema)
+        self.names = Names(options.naming, options.default_schema or writer.default_schema)
         self.inspector: Inspector | None = None
         self.written: dict[TableName, None] = {}
         self.is_midway = False  # Some of the next checkpoint's tables have it already.
@@ -166,7 +168,7 @@ class Loader:
         return group
 
     def _files(self, group: Sequence[LoggedCheckpoint]) -> Iterator[tuple[TableName, str, Iterator[bytes]]]:
-        for checkpoint in group:
+        for checkpoint in group if self._options.places_files else ():
             for upload, chunks in checkpoint.operations.uploads:
                 if self._options.is_included(table := self.names.table(upload.table)):
                     yield table, upload.path, (chunk.payload() for chunk in chunks)

@@ -23,7 +23,8 @@ class StateFacts:
 
 def check_position(log: Log, contents: Contents, label: str) -> None:
     for position in (contents.position, *contents.ahead.values()):
-        if position.number == 0:
+        # Checkpoints that a repair lost are fetched again, and merge into a destination that has them.
+        if position.number == 0 or any(first <= position.number <= last for first, last in log.ledger.lost):
             continue
         if is_set_aside(log.ledger, position.number):
             cause = "which has since been set aside"

@@ -1,17 +1,16 @@
-"""Drops old segments. A pending deferred truncate needs none: each segment's ledger carries it on."""
+"""Drops old segments. A pending deferred truncate needs none of them: each segment's ledger carries it on."""
 
-from dataclasses import dataclass
+import msgspec
 
 from oplog.log.format import START_FILE, Mark
 from oplog.log.reader import Log, segment_numbers
 from replay.destinations import known_destinations
 
 
-@dataclass(frozen=True)
-class PrunePlan:
-    """The segments before `first_kept`, which hold the checkpoints up to `last_checkpoint`.
+class PrunePlan(msgspec.Struct):
+    """The `segments` before `first_kept` go, and with them the checkpoints up to `last_checkpoint`.
 
-    `needed_by` are the known destinations that lack some of them.
+    `needed_by` are the known destinations that lack checkpoints of the segments that were asked to go.
     """
 
     first_kept: int
@@ -21,25 +20,30 @@ class PrunePlan:
     needed_by: list[str]
 
 
-def plan_prune(log: Log, before_checkpoint: int | None = None, before_time_us: int | None = None) -> PrunePlan:
-    """Whole segments go, oldest first, and never the last one."""
-    first_kept = log.first_segment
-    while first_kept < log.end.segment:
-        ledger = log.opening_ledger(first_kept + 1)
+def plan_prune(
+    log: Log,
+    before_checkpoint: int | None = None,
+    before_time_us: int | None = None,
+    *,
+    keeps_needed: bool = True,
+    keeps_last: bool = True,
+) -> PrunePlan:
+    """Whole segments go, oldest first. Unless it `keeps_last`, the caller begins a new one before it prunes."""
+    # A destination that already lacks pruned checkpoints cannot use the rest.
+    known = [d for d in known_destinations(log) if d.checkpoint >= log.last_pruned_change]
+    first_kept, last_checkpoint, needed_by = log.first_segment, log.pruned_to, set()
+    for number in range(log.first_segment, log.end.segment + (not keeps_last and log.last_segment_has_entries)):
+        ledger = log.opening_ledger(number + 1) if number < log.end.segment else log.ledger
         if before_checkpoint is not None and ledger.position.number >= before_checkpoint:
             break
         if before_time_us is not None and ledger.time_us >= before_time_us:
             break
-        first_kept += 1
-    going = [number for number in segment_numbers(log.folder) if number < first_kept]
-    last_change = log.opening_ledger(first_kept).last_change if first_kept > log.first_segment else 0
-    return PrunePlan(
-        first_kept,
-        len(going),
-        sum(log.path(number).stat().st_size for number in going),
-        log.segment(first_kept).header.checkpoints_before,
-        [known.label for known in known_destinations(log) if log.last_pruned_change <= known.checkpoint < last_change],
-    )
+        needed_by |= {destination.label for destination in known if destination.checkpoint < ledger.last_change}
+        if needed_by and keeps_needed:
+            break
+        first_kept, last_checkpoint = number + 1, ledger.position.number
+    going = [log.path(number) for number in segment_numbers(log.folder) if number < first_kept]
+    return PrunePlan(first_kept, len(going), sum(p.stat().st_size for p in going), last_checkpoint, sorted(needed_by))
 
 
 def prune(log: Log, plan: PrunePlan) -> None:
@@ -50,11 +54,3 @@ def prune(log: Log, plan: PrunePlan) -> None:
         if number < plan.first_kept:
             log.disk.remove(log.path(number))
     log.disk.sync_folder(log.folder)
-
-
-def discard_loaded(log: Log, before_checkpoint: int) -> list[str]:
-    """Prunes as far as every known destination has come, and returns those that held it back."""
-    plan = plan_prune(log, before_checkpoint)
-    behind = [known for known in known_destinations(log) if known.label in plan.needed_by]
-    prune(log, plan_prune(log, min(known.checkpoint for known in behind) + 1) if behind else plan)
-    return plan.needed_by

@@ -46,9 +46,19 @@ class StateFile:
         note = self._notes().by_file.get(self.name)
         return note is None or note.digest != self._digest()
 
+    @property
+    def is_empty(self) -> bool:
+        return self._digest() in (_digest(None), _digest({}))
+
     def adopt(self, checkpoint: int) -> None:
         """Takes the file as it stands for the state at `checkpoint`."""
         self._note(_Note(checkpoint, self._digest()))
+
+    def rewind(self, checkpoint: int, state: bytes | None) -> None:
+        """The one way back, for a repair that the user has agreed to. With None the file stays as it is."""
+        if state is not None:
+            self._project.disk.replace(self.path.resolve(), _file_bytes(state))
+        self.adopt(checkpoint)
 
     def recognise(self, later_states: Iterable[tuple[int, bytes]]) -> None:
         """A crash between writing the file and noting it looks like an edit, unless it holds one of these states."""
@@ -80,18 +90,27 @@ class StateFile:
             return "damaged"
 
     def _notes(self) -> _Notes:
-        try:
-            notes = msgspec.json.decode(self._project.state_notes.read_bytes(), type=_Notes)
-        except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
-            # Without a note the file counts as the user's, which at worst fetches some rows again.
-            return _Notes(self._log_id, {})
-        return notes if notes.log_id == self._log_id else _Notes(self._log_id, {})
+        return _read_notes(self._project, self._log_id)
 
     def _note(self, note: _Note) -> None:
         notes = self._notes()
         if notes.by_file.get(self.name) != note:
             notes.by_file[self.name] = note
             self._project.disk.replace(self._project.state_notes, msgspec.json.encode(notes))
+
+
+def noted_files(project: Project, log_id: str) -> dict[str, int]:
+    """Every state file that this log's runs have used, with the last checkpoint that it has passed."""
+    return {name: note.checkpoint for name, note in _read_notes(project, log_id).by_file.items()}
+
+
+def _read_notes(project: Project, log_id: str) -> _Notes:
+    try:
+        notes = msgspec.json.decode(project.state_notes.read_bytes(), type=_Notes)
+    except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
+        # Without a note a file counts as the user's, which at worst fetches some rows again.
+        return _Notes(log_id, {})
+    return notes if notes.log_id == log_id else _Notes(log_id, {})
 
 
 def _file_bytes(state: bytes) -> bytes:

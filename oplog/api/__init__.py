@@ -10,18 +10,50 @@ from oplog.api.isolation import our_packages
 from oplog.errors import LogDamaged, OplogError
 
 if TYPE_CHECKING:
+    from oplog.api.inspecting import explain, runs, status
+    from oplog.api.querying import Operation, diff, history, open_log, sql
     from oplog.api.replaying import replay
+    from oplog.api.reporting import report
     from oplog.api.result import Result
     from oplog.api.syncing import reset, sync
+    from oplog.api.upkeep import keygen, prune, repair, verify
     from oplog.declarations import declare
     from oplog.sink import Sink
     from oplog.source import Source
     from oplog.upload import FileUpload
 
-__all__ = ["FileUpload", "LogDamaged", "OplogError", "Result", "Sink", "Source", "declare", "replay", "reset", "sync"]
+__all__ = [
+    "FileUpload",
+    "LogDamaged",
+    "Operation",
+    "OplogError",
+    "Result",
+    "Sink",
+    "Source",
+    "declare",
+    "diff",
+    "explain",
+    "history",
+    "keygen",
+    "open_log",
+    "prune",
+    "repair",
+    "replay",
+    "report",
+    "reset",
+    "runs",
+    "sql",
+    "status",
+    "sync",
+    "verify",
+]
 
 # Imported on first use, so that a command loads only what it needs.
 _MODULES = {
+    "oplog.api.inspecting": ["explain", "runs", "status"],
+    "oplog.api.querying": ["Operation", "diff", "history", "open_log", "sql"],
+    "oplog.api.reporting": ["report"],
+    "oplog.api.upkeep": ["keygen", "prune", "repair", "verify"],
     "oplog.api.replaying": ["replay"],
     "oplog.api.result": ["Result"],
     "oplog.api.syncing": ["reset", "sync"],

@@ -1,7 +1,9 @@
-"""Three of our packages have names that a project may use too. Each side must get its own."""
+"""Three of our packages have names that a project may use too. Each side must get its own.
+
+While one side's code runs, the other side's modules of those names wait outside `sys.modules`.
+"""
 
 import sys
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder
@@ -11,74 +13,87 @@ from types import ModuleType
 SHARED_NAMES = ("state", "replay", "writers")
 OUR_ROOT = Path(__file__).resolve().parents[2]
 
-# What each folder's own packages of those names have imported, while they are out of `sys.modules`.
-_modules_by_folder: dict[Path, dict[str, ModuleType]] = defaultdict(dict)
 
+class _Side:
+    """Also the import finder for those names, while it is that side's turn."""
 
-class _Finder:
-    def __init__(self, folder: Path, names: Sequence[str]) -> None:
-        self._folder = folder
-        self._names = names
+    def __init__(self, is_ours: bool) -> None:
+        self.is_ours = is_ours
+        self.modules: dict[str, ModuleType] = {}
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, [str(self._folder)]) if name in self._names else None
+        if name not in SHARED_NAMES:
+            return None
+        folders = [str(OUR_ROOT)] if self.is_ours else [e for e in sys.path if Path(e).resolve() != OUR_ROOT]
+        spec = PathFinder.find_spec(name, folders)
         if spec and spec.origin is None:  # A folder with no __init__.py would look along the whole path again.
-            spec.submodule_search_locations = [str(self._folder / name)]
+            spec.submodule_search_locations = [str(Path(f, name)) for f in folders if Path(f, name).is_dir()]
         return spec
+
+
+_ours, _theirs = _Side(is_ours=True), _Side(is_ours=False)
+_project_modules: dict[Path, set[str]] = {}
 
 
 @contextmanager
 def our_packages() -> Iterator[None]:
     """Inside, those names are ours, whatever the program has imported or has on its path."""
-    with _imported_from(OUR_ROOT, [name for name in SHARED_NAMES if not _is_ours(name)]):
-        yield
+    yield from _turn_of(_ours)
+
+
+@contextmanager
+def their_packages() -> Iterator[None]:
+    """Inside, those names are the program's, if it has them."""
+    yield from _turn_of(_theirs)
 
 
 @contextmanager
 def project_packages(folder: Path) -> Iterator[None]:
-    """Inside, the project is on the path, and those names are its own if it has them."""
-    names = [name for name in SHARED_NAMES if PathFinder.find_spec(name, [str(folder)]) and not _is_from(name, folder)]
-    sys.path.insert(0, str(folder))
-    try:
-        with _imported_from(folder, names):
+    """Inside, the project is first on the path, and no helper of an earlier project stands in for one of its own."""
+    with their_packages():
+        for other in [other for other in _project_modules if other != folder]:
+            for name in _project_modules.pop(other):
+                sys.modules.pop(name, None)
+        known = set(sys.modules)
+        sys.path.insert(0, str(folder))
+        try:
             yield
-    finally:
-        if str(folder) in sys.path:
-            sys.path.remove(str(folder))
+        finally:
+            if str(folder) in sys.path:
+                sys.path.remove(str(folder))
+            own = (name for name in sys.modules.keys() - known if _lies_in(folder, name.partition(".")[0]))
+            _project_modules.setdefault(folder, set()).update(own)
 
 
-@contextmanager
-def _imported_from(folder: Path, names: Sequence[str]) -> Iterator[None]:
-    modules = _modules_by_folder[folder]
-    finder, displaced = _Finder(folder, names), _take_out(names)
-    sys.modules.update({name: module for name, module in modules.items() if name.partition(".")[0] in names})
-    sys.meta_path.insert(0, finder)
+def _turn_of(side: _Side) -> Iterator[None]:
+    before = _put_away()
+    _bring_in([(name, side) for name in SHARED_NAMES])
+    sys.meta_path.insert(0, side)
     try:
         yield
     finally:
-        sys.meta_path.remove(finder)
-        modules.update(_take_out(names))
-        sys.modules.update(displaced)
+        sys.meta_path.remove(side)
+        _put_away()
+        _bring_in(before)
 
 
-def _take_out(names: Sequence[str]) -> dict[str, ModuleType]:
-    taken = [name for name in list(sys.modules) if name.partition(".")[0] in names] if names else []
-    return {name: sys.modules.pop(name) for name in taken}
+def _put_away() -> list[tuple[str, _Side]]:
+    """Returns whose each name was."""
+    owners = {name: _ours if _lies_in(OUR_ROOT, name) else _theirs for name in SHARED_NAMES if name in sys.modules}
+    for name in [name for name in list(sys.modules) if name.startswith(SHARED_NAMES)]:
+        if side := owners.get(name.partition(".")[0]):
+            # Ours may have been imported a second time, between turns. The first is the one in use.
+            side.modules.setdefault(name, sys.modules.pop(name))
+    return list(owners.items())
 
 
-def _is_ours(name: str) -> bool:
-    """Once a name has been kept apart it stays so, or our modules would be loaded twice."""
-    if name in sys.modules:
-        return _is_from(name, OUR_ROOT)
-    spec = PathFinder.find_spec(name)
-    return name not in _modules_by_folder[OUR_ROOT] and spec is not None and _holds(OUR_ROOT, name, spec)
+def _bring_in(owners: Sequence[tuple[str, _Side]]) -> None:
+    for package, side in owners:
+        for name in [name for name in side.modules if name.partition(".")[0] == package]:
+            sys.modules[name] = side.modules.pop(name)
 
 
-def _is_from(name: str, folder: Path) -> bool:
+def _lies_in(folder: Path, name: str) -> bool:
     spec = getattr(sys.modules.get(name), "__spec__", None)
-    return spec is not None and _holds(folder, name, spec)
-
-
-def _holds(folder: Path, name: str, spec: ModuleSpec) -> bool:
-    places = spec.submodule_search_locations or [spec.origin or ""]
+    places = (spec.submodule_search_locations or [spec.origin or name]) if spec else []
     return any(Path(place).resolve().with_suffix("") == folder / name for place in places)

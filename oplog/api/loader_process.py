@@ -16,14 +16,15 @@ import msgspec
 from oplog.api.isolation import OUR_ROOT
 from replay.messages import Failed, Finish, Finished, Ready, Reply, Request, Start, Wake
 
-# Arrow and DuckDB import numpy and pandas if they can, which takes longer than a short run and is of no use here.
+# Takes the project off the path before it imports anything that the project could shadow.
 _BOOTSTRAP = """
 import sys
 root, *unwanted = sys.argv[1:]
 sys.path[:] = [entry for entry in sys.path if entry and entry not in unwanted]
 if root not in sys.path:
     sys.path.append(root)
-sys.modules.update(numpy=None, pandas=None)
+from oplog.imports import do_without_pandas
+do_without_pandas()
 from replay.worker import main
 main()
 """

@@ -24,9 +24,10 @@ from oplog.log.records import Checkpoint, Finding, FindingsNoted, RunEnded, RunS
 from oplog.masking import Mask
 from oplog.model import Declaration, Naming, State
 from oplog.source import Source
+from oplog.words import checkpoint_range
 from replay.findings.calls import CallWatcher
 from replay.messages import Committed, Failed, Ready, Reply, Said, Start
-from replay.retention import discard_loaded
+from replay.retention import plan_prune, prune
 from state.errors import ProjectError
 from state.project import Project
 from state.state_file import StateFile
@@ -183,7 +184,8 @@ class Run:
             result.error, result.traceback, location = map(
                 masked, (failure.message, failure.traceback, failure.location)
             )
-            result.row = failure.row
+            refused = self._calls.fatal_refusal(ended_by)
+            result.row = failure.row or (refused.row if refused else None)
         with suppress(ProjectError):
             state = StateFile(self._settings.project, self._state_file, appender.log_id.hex()).read()
             result.state = state if state is not None and result.counts.checkpoints else result.state
@@ -207,7 +209,7 @@ class Run:
         last = self._appender.ledger.position.number
         self._appender.record(SetAside(first, last, failed.message, failed.row))
         self._appender.sync(settle=True)
-        which = f"checkpoint {last}" if first == last else f"checkpoints {first} to {last}"
+        which = checkpoint_range(first, last)
         self._console.say(
             "WARNING", f"set aside {which}: the state stays before, so the next run fetches those rows again"
         )
@@ -224,7 +226,9 @@ class Run:
 
     def _discard(self, before: int) -> None:
         try:
-            for label in discard_loaded(self._log(), before):
+            log = self._log()
+            prune(log, plan := plan_prune(log, before))
+            for label in plan.needed_by:
                 self._console.say("WARNING", f"keeping segments that {label} lacks; replay to it, or run `oplog prune`")
         except OSError as error:
             self._console.say("WARNING", f"cannot discard loaded segments yet: {error}")

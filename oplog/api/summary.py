@@ -2,11 +2,12 @@
 
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from oplog.api.result import Result
-from oplog.log.records import Finding
+from oplog.words import size_text
+from replay.findings.tally import finding_lines
 
 _FINDINGS_SHOWN_MAX = 8
 _FIVETRAN_MEMORY_BYTES = 4 << 30
@@ -33,22 +34,6 @@ def summary(result: Result) -> Iterator[str]:
     elif result.run is not None:
         elsewhere = "" if result.project == Path.cwd() else f" --project {shlex.quote(str(result.project))}"
         yield f"To see what was committed, and what the next run will do: oplog explain{elsewhere}"
-
-
-def finding_lines(findings: Sequence[Finding], most: int) -> Iterator[str]:
-    for finding in findings[:most]:
-        place = ".".join(filter(None, (finding.table, finding.column))) or "state"
-        yield f"{place}: {finding.message} (count {finding.count:,}; example: {finding.example})"
-    if len(findings) > most:
-        yield f"and {len(findings) - most} more, in `oplog explain --json`"
-
-
-def size_text(size_bytes: float) -> str:
-    for unit in ("B", "KB", "MB"):
-        if size_bytes < 1024:
-            return f"{size_bytes:.0f} {unit}"
-        size_bytes /= 1024
-    return f"{size_bytes:.1f} GB"
 
 
 def _block(result: Result) -> Iterator[str]:

@@ -15,6 +15,7 @@ from oplog.api.inputs import (
     project_configuration,
     project_state,
 )
+from oplog.api.isolation import their_packages
 from oplog.api.location import PathText
 from oplog.api.result import Result
 from oplog.api.run import Run, RunSettings
@@ -75,9 +76,15 @@ def sync(
         retain,
         key_from_environment(),
     )
-    result = Run(source, settings, console).execute()
+    result = Run(_InItsOwnPackages(source), settings, console).execute()
     console.print("\n".join(summary(result)))
     return result
+
+
+class _InItsOwnPackages:
+    def __init__(self, source: Source) -> None:
+        self.schema = their_packages()(source.schema)
+        self.update = their_packages()(source.update)
 
 
 def reset(project: PathText = ".") -> bool:

@@ -8,9 +8,28 @@ from typing import Any
 import click
 
 from oplog import __version__
+from oplog.api.isolation import our_packages
 from oplog.errors import OplogError
 
-COMMANDS = ("debug", "run", "reset", "replay")
+COMMANDS = (
+    "debug",
+    "run",
+    "reset",
+    "replay",
+    "explain",
+    "status",
+    "log",
+    "history",
+    "sql",
+    "diff",
+    "report",
+    "verify",
+    "repair",
+    "prune",
+    "keygen",
+    "python",
+    "fivetran",
+)
 
 
 class _Commands(click.Group):
@@ -43,4 +62,5 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    cli(prog_name="oplog")
+    with our_packages():
+        cli(prog_name="oplog")

@@ -15,12 +15,13 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[_Command], _Comman
 
 DESTINATION_HELP = "A .json destination file, iceberg:DIR, or any other path for a DuckDB file."
 
+project = click.option("--project", metavar="DIR", default=".", help="The connector's folder. [default: here]")
 naming = click.option("--naming", metavar="N", help="fivetran (the default) or source. A destination keeps its first.")
 coalesce = click.option("--coalesce", is_flag=True, help="Let waiting checkpoints share an Iceberg commit.")
 yes = click.option("--yes", "-y", "--non-interactive", "--force", "yes", is_flag=True, help="Do not ask.")
 
 of_a_query = _together(
-    click.option("--project", metavar="DIR", default=".", help="The connector's folder. [default: here]"),
+    project,
     click.option("--log", metavar="DIR", help="A log's folder, such as one copied from another machine."),
     click.option("--json", "as_json", is_flag=True, help="Answer in JSON."),
 )

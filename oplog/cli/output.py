@@ -1,9 +1,11 @@
 """Prints a command's answer, as text or as JSON."""
 
 import json
+import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
+from decimal import Decimal
 
 import msgspec
 
@@ -23,14 +25,35 @@ def answer(as_json: bool) -> Iterator[Callable[[object, Iterable[str]], None]]:
         yield show_on_stdout
 
 
+def as_json_text(value: object, *, indent: int | None = None, ensure_ascii: bool = True) -> str:
+    """msgspec knows our types. The standard library escapes everything that a terminal could act on."""
+    return json.dumps(
+        _plain(msgspec.to_builtins(value, builtin_types=[Decimal], enc_hook=str)),
+        indent=indent,
+        ensure_ascii=ensure_ascii,
+    )
+
+
+def _plain(value: object) -> object:
+    """JSON has no NaN or infinity, and a decimal is a number only where that loses nothing."""
+    if isinstance(value, dict):
+        return {key: _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, Decimal):
+        return (
+            int(value)
+            if value.as_tuple().exponent == 0
+            else float(value)
+            if Decimal(repr(float(value))) == value
+            else str(value)
+        )
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
 def show(as_json: bool, value: object, lines: Iterable[str]) -> None:
     if as_json:
-        # By way of the standard library, which escapes everything that a terminal could act on.
-        print(json.dumps(json.loads(msgspec.json.encode(value, enc_hook=str)), indent=2))
+        print(as_json_text(value, indent=2))
     else:
         for line in lines:
             print(printable(line))
-
-
-def counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"

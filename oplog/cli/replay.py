@@ -4,6 +4,8 @@ import click
 
 from oplog import api
 from oplog.cli import options, output
+from oplog.imports import do_without_pandas
+from oplog.words import counted
 
 
 @click.command("replay")
@@ -17,8 +19,10 @@ from oplog.cli import options, output
 @options.of_a_query
 def command(as_json: bool, **settings: Any) -> None:
     """Fold the log into a destination, from where that destination is."""
+    if not settings["current_schema"]:
+        do_without_pandas()
     with output.answer(as_json) as show:
         replayed = api.replay(**settings)
-        did = f"Replayed {output.counted(replayed.checkpoints, 'checkpoint')} ({output.counted(replayed.rows, 'row')})"
+        did = f"Replayed {counted(replayed.checkpoints, 'checkpoint')} ({counted(replayed.rows, 'row')})"
         headline = did if replayed.checkpoints else "Nothing to replay"
         show(replayed, [f"{headline}: {replayed.destination} is at checkpoint {replayed.last}.", replayed.where])

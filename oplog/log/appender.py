@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 from zlib import crc32
 
 from oplog.errors import OplogError
@@ -23,10 +24,20 @@ SEGMENT_BYTES = 16 << 20
 SEGMENT_FRAMES = 1000
 
 
+class Tip(NamedTuple):
+    """Where the log goes on from: its last segment, and its next frame's sequence."""
+
+    log_id: bytes
+    segment: int
+    sequence: int
+    ledger: Ledger
+
+
 class Appender:
     """Opening cuts a torn tail and begins a segment. After one failed write or sync, it takes nothing more."""
 
-    def __init__(self, folder: Path, disk: Disk, key: Key | None = None) -> None:
+    def __init__(self, folder: Path, disk: Disk, key: Key | None = None, *, after: Tip | None = None) -> None:
+        """Only a repair says what to go on `after`."""
         self.folder = folder
         self.ledger = Ledger()
         self.log_id = os.urandom(16)
@@ -40,16 +51,14 @@ class Appender:
         try:
             with self._writing():
                 disk.make_folder(folder)
-                if segment_numbers(folder) or (folder / format.END_FILE).exists():
+                if after:
+                    self.log_id, self.segment, self._sequence, self.ledger = after
+                elif segment_numbers(folder) or (folder / format.END_FILE).exists():
                     self._recover(Log(folder, disk, key))
             self.begin_segment()
         except BaseException:
             self.close()
             raise
-
-    @property
-    def is_broken(self) -> bool:
-        return self._failure is not None
 
     def record(self, record: Record) -> None:
         self.append(Kind.CHECKPOINT if isinstance(record, Checkpoint) else Kind.RECORD, encode_record(record), record)
@@ -129,15 +138,19 @@ class Appender:
         return header + payload
 
     def _recover(self, log: Log) -> None:
-        cursor = Cursor(log, log.end.segment, with_tail=True)
-        for frame, _ in cursor:
-            frame.checked_bytes()
+        cursor = Cursor(log, log.end.segment, with_tail=True, checks_payloads=True)
+        for _ in cursor:
+            pass
         last = cursor.segment
         if cursor.place == last.start or last.header.number != log.last_segment:
             unopened = log.segment(log.last_segment)
-            raise unopened.damage(unopened.start, "the segment's first frame is spoiled")
-        self.log_id, self.ledger = log.log_id, cursor.ledger
-        self.segment, self._sequence = last.header.number, cursor.place.sequence
+            raise unopened.damage(unopened.start, "the file is cut short")
+        self.log_id, self.segment, self._sequence, self.ledger = (
+            log.log_id,
+            last.header.number,
+            cursor.place.sequence,
+            cursor.ledger,
+        )
         self._file = self._disk.open(last.path)
         # After a failed sync, Linux can go on showing bytes that it will never write, unless they are written again.
         offset = log.end.offset if log.end.segment == self.segment else cursor.place.offset

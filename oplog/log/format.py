@@ -25,7 +25,7 @@ FRAME_HEADER_BYTES = _FRAME.size + _CHECKSUM.size
 MARK_BYTES = _MARK.size + _CHECKSUM.size
 # The end file has two marks, in different sectors, so that no torn write spoils both.
 SYNCED_MARK_OFFSET = 0
-LATEST_MARK_OFFSET = 4096
+LATEST_MARK_OFFSET = 512
 
 
 class Kind(IntEnum):

@@ -19,7 +19,7 @@ def enter(ledger: Ledger, header: bytes, time_us: int, record: Record | None) ->
         case Truncate(deferred=True):
             ledger.deferred_truncates.append(DeferredTruncate(record.table, time_us, ledger.position.number + 1))
         case SetAside():
-            _enter_set_aside(ledger, record)
+            set_aside(ledger, record.first, record.last)
 
 
 def is_set_aside(ledger: Ledger, checkpoint: int) -> bool:
@@ -33,6 +33,41 @@ def last_standing(ledger: Ledger) -> int:
         if first <= number <= last:
             number = first - 1
     return number
+
+
+def standing_after(ledger: Ledger, checkpoint: int) -> int:
+    """How many checkpoints after this one are not set aside."""
+    aside = sum(max(last - max(first - 1, checkpoint), 0) for first, last in ledger.set_aside)
+    return max(ledger.position.number - checkpoint - aside, 0)
+
+
+def pending_truncates(ledger: Ledger) -> list[DeferredTruncate]:
+    """The deferred truncates that a later run takes over: a checkpoint followed the call, and no run finished it."""
+    return [
+        truncate
+        for truncate in ledger.deferred_truncates
+        if truncate.first_checkpoint <= ledger.position.number and not truncate.done_at_checkpoint
+    ]
+
+
+def set_aside(ledger: Ledger, first: int, last: int) -> None:
+    ledger.set_aside.append((first, last))
+    ledger.last_change = min(ledger.last_change, last_standing(ledger))
+    ledger.declarations_are_checkpointed = not (ledger.run and ledger.run.declarations)
+    ledger.deferred_truncates = [t for t in ledger.deferred_truncates if t.first_checkpoint < first]
+    for truncate in ledger.deferred_truncates:
+        if truncate.done_at_checkpoint >= first:
+            truncate.done_at_checkpoint = 0
+
+
+def lose(ledger: Ledger, last: int) -> None:
+    """After a repair: the checkpoints up to `last` are gone, but their numbers stay used."""
+    first = ledger.position.number + 1
+    ledger.deferred_truncates = pending_truncates(ledger)
+    if first <= last:
+        ledger.position = Position(last, "")
+        ledger.lost.append((first, last))
+        set_aside(ledger, first, last)
 
 
 def _enter_checkpoint(ledger: Ledger, checkpoint: Checkpoint) -> None:
@@ -50,18 +85,4 @@ def _enter_run(ledger: Ledger, run: RunStarted) -> None:
     if run.declarations != declared_before or run.skips_to:
         ledger.declarations_are_checkpointed = not run.declarations
     ledger.run = run
-    ledger.deferred_truncates = [
-        truncate
-        for truncate in ledger.deferred_truncates
-        if truncate.first_checkpoint <= ledger.position.number and not truncate.done_at_checkpoint
-    ]
-
-
-def _enter_set_aside(ledger: Ledger, set_aside: SetAside) -> None:
-    ledger.set_aside.append((set_aside.first, set_aside.last))
-    ledger.last_change = min(ledger.last_change, last_standing(ledger))
-    ledger.declarations_are_checkpointed = not (ledger.run and ledger.run.declarations)
-    ledger.deferred_truncates = [t for t in ledger.deferred_truncates if t.first_checkpoint < set_aside.first]
-    for truncate in ledger.deferred_truncates:
-        if truncate.done_at_checkpoint >= set_aside.first:
-            truncate.done_at_checkpoint = 0
+    ledger.deferred_truncates = pending_truncates(ledger)

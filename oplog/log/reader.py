@@ -70,6 +70,23 @@ class Log:
             pass
         return cursor.ledger
 
+    @cached_property
+    def _last_records(self) -> tuple[Ledger, set[type]]:
+        """The ledger after every sound frame, durable or not, and the kinds of record in the last segment."""
+        cursor = Cursor(self, self.last_segment, with_tail=True)
+        kinds = {type(record) for _, record in cursor}
+        return cursor.ledger, kinds
+
+    @property
+    def last_run(self) -> int:
+        """Also one that has had no checkpoint yet, and so is not durable."""
+        run = self._last_records[0].run
+        return run.run if run else 0
+
+    @property
+    def last_segment_has_entries(self) -> bool:
+        return self._last_records[1] != {Ledger}
+
     def opening_ledger(self, number: int) -> Ledger:
         """What all the segments before this one came to."""
         segment = self.segment(number)
@@ -116,8 +133,8 @@ class Log:
                         place = frame.next_place
                         yield frame
                 except LogDamaged:
-                    # Only the last segment can be torn: each is synced before the next is made.
-                    if number < self.last_segment:
+                    # Only the last segment can be torn, and not in its first frame, which is there before its name.
+                    if number < self.last_segment or place == segment.start:
                         raise
             if number >= (self.last_segment if with_tail else end.segment):
                 return
@@ -163,15 +180,18 @@ class Log:
 class Cursor:
     """Walks the entries from a segment's start, keeping `ledger`. After `Log.refresh`, iterating again goes on."""
 
-    def __init__(self, log: Log, segment: int, *, with_tail: bool = False) -> None:
+    def __init__(self, log: Log, segment: int, *, with_tail: bool = False, checks_payloads: bool = False) -> None:
         self.segment = log.segment(segment)
         self.place = self.segment.start
         self.ledger = Ledger()
         self._log = log
         self._with_tail = with_tail
+        self._checks_payloads = checks_payloads
 
     def __iter__(self) -> Iterator[Entry]:
         for frame in self._log.frames(self.segment, self.place, with_tail=self._with_tail):
+            if self._checks_payloads:
+                frame.checked_bytes()
             record = _record(frame) if frame.header.kind <= Kind.CHECKPOINT else None
             if isinstance(record, Ledger):
                 self.ledger = record

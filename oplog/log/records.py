@@ -94,7 +94,7 @@ class CallRefused(_Record):
     table: str
     column: str | None
     error: str
-    row: str
+    row: str | None  # As JSON, with long values cut short.
     location: str
 
 
@@ -131,6 +131,7 @@ class Ledger(_Record):
     chain: bytes = b""
     time_us: int = 0
     set_aside: list[tuple[int, int]] = []
+    lost: list[tuple[int, int]] = []  # Those of `set_aside` whose frames a repair took out.
     deferred_truncates: list[DeferredTruncate] = []
     # The last checkpoint that could change a table, and whether the run's declarations have had a checkpoint.
     last_change: int = 0

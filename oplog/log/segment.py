@@ -86,9 +86,13 @@ class Segment:
         header = SegmentHeader.unpack(data)
         return cls(disk, path, header, user_key) if header else None
 
+    @property
+    def is_sealed(self) -> bool:
+        return self.header.cipher != format.CIPHER_NONE
+
     @cached_property
     def key(self) -> Key | None:
-        if self.header.cipher == format.CIPHER_NONE:
+        if not self.is_sealed:
             return None
         if self.header.cipher != format.CIPHER_AES_256_GCM:
             raise OplogError(f"{self.path} is sealed with a cipher that this release lacks. Upgrade connector-oplog.")

@@ -23,30 +23,44 @@ class ProjectSource:
     def __init__(self, folder: Path, console: Console) -> None:
         self._folder = folder
         self._console = console
-        self._path = folder / "connector.py"
-        if not self._path.is_file():
+        if not (folder / "connector.py").is_file():
             raise OplogError(f"there is no connector.py in {folder}. Run oplog in a connector's folder, or name one.")
 
     def schema(self, configuration: dict[str, str]) -> Sequence[Declaration]:
-        supply_sdk()
-        with running_in(self._folder, self._console, configuration):
-            connector = getattr(self._import(), "connector", None)
-        if not isinstance(connector, Connector):
-            raise OplogError(
-                f"{self._path} has no Connector object named `connector`. "
-                "Add: connector = Connector(update=update, schema=schema)"
-            )
+        connector = connector_of(import_connector(self._folder, self._console, configuration))
         self._source = ConnectorSource(connector, self._folder, self._console)
         return self._source.schema(configuration)
 
     def update(self, configuration: dict[str, str], state: State, sink: "Sink") -> None:
         self._source.update(configuration, state, sink)
 
-    def _import(self) -> ModuleType:
-        """Under the name `connector`, so that helpers which import it get this very module."""
-        spec = spec_from_file_location("connector", self._path)
-        assert spec
+
+def import_connector(folder: Path, console: Console, configuration: dict[str, str]) -> ModuleType:
+    """Under the name `connector`, so that helpers which import it get this very module."""
+    supply_sdk()
+    path = folder / "connector.py"
+    spec = spec_from_file_location("connector", path)
+    assert spec
+    with running_in(folder, console, configuration):
         module = sys.modules["connector"] = module_from_spec(spec)
-        # Not from cached bytecode, which misses an edit of the same length within the same second.
-        exec(compile(self._path.read_bytes(), self._path, "exec", dont_inherit=True), vars(module))
-        return module
+        try:
+            # Not from cached bytecode, which misses an edit of the same length within the same second.
+            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+        except BaseException:
+            sys.modules.pop("connector", None)
+            raise
+    return module
+
+
+def connector_of(module: ModuleType) -> Connector:
+    connector = getattr(module, "connector", None)
+    if isinstance(connector, Connector):
+        return connector
+    if type(connector).__name__ == "Connector":
+        raise OplogError(
+            f"{module.__file__} was imported with another SDK module. Call oplog.testing.supply_sdk() before that."
+        )
+    raise OplogError(
+        f"{module.__file__} has no Connector object named `connector`. "
+        "Add: connector = Connector(update=update, schema=schema)"
+    )

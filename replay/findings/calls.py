@@ -27,9 +27,14 @@ class CallWatcher:
             self._state = checkpoint.state
             self._checkpoints_with_rows += bool(checkpoint.counts.rows)
 
+    def fatal_refusal(self, ended_by: BaseException | None) -> CallRefused | None:
+        """The refusal that ended the run, if one did."""
+        refused, error = self._last_refusal or (None, None)
+        return refused if any(cause is error for cause in _causes(ended_by)) else None
+
     def findings(self, ended_by: BaseException | None) -> Tally:
-        """Once, when the run has ended. The refusal that ended it was not swallowed."""
-        if self._last_refusal and not any(cause is self._last_refusal[1] for cause in _causes(ended_by)):
+        """Once, when the run has ended."""
+        if not self.fatal_refusal(ended_by):
             self._count_last_refusal()
         is_stuck = self._checkpoints_with_rows > 1 or self._state == self._starting_state
         if self._state and self._checkpoints_with_rows and is_stuck and not self._has_moved:

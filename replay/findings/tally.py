@@ -1,12 +1,11 @@
 """Counts findings, and puts them into words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from oplog.log.records import Finding
-
-_EXAMPLE_CHARACTERS_MAX = 120
+from oplog.words import shortened
 
 # Most serious first. No message holds a value, so that a report can leave the examples out and still explain.
 MESSAGES = {
@@ -35,9 +34,7 @@ class Tally:
     def add(self, kind: str, table: object, column: str | None, count: int, example: str) -> None:
         """Adds to the count. The first example stays."""
         key = kind, None if table is None else str(table), column
-        if len(example) > _EXAMPLE_CHARACTERS_MAX:
-            example = example[: _EXAMPLE_CHARACTERS_MAX - 3] + "..."
-        earlier = self._findings.get(key) or Finding(*key, 0, example, MESSAGES[kind])
+        earlier = self._findings.get(key) or Finding(*key, 0, shortened(example), MESSAGES[kind])
         self._findings[key] = replace(earlier, count=earlier.count + count)
 
     def add_all(self, findings: "Tally | list[Finding]") -> None:
@@ -46,3 +43,12 @@ class Tally:
 
     def __iter__(self) -> Iterator[Finding]:
         return iter(sorted(self._findings.values(), key=lambda finding: list(MESSAGES).index(finding.kind)))
+
+
+def finding_lines(findings: Sequence[Finding], most: int, *, with_examples: bool = True) -> Iterator[str]:
+    for finding in findings[:most]:
+        place = ".".join(filter(None, (finding.table, finding.column))) or "state"
+        example = f"; example: {finding.example}" if with_examples else ""
+        yield f"{place}: {finding.message} (count {finding.count:,}{example})"
+    if len(findings) > most:
+        yield f"and {len(findings) - most} more, in `oplog explain --json`"

@@ -57,7 +57,7 @@ def stored_rows(
         return is_live if truncation.at_us else pc.and_(is_live, truncation.is_not_spared(batch))
 
     def read(keys: Rows | None) -> Iterator[pa.RecordBatch]:
-        return (_reshaped(batch, old, new) for batch in writer.read(table, keys))
+        return (reshaped(batch, old, new) for batch in writer.read(table, keys))
 
     def chosen() -> Iterator[pa.RecordBatch]:
         if needs_rewrite(old, new):
@@ -98,7 +98,7 @@ def check_new_key(workspace: Workspace, table: TableName, old: Shape, key: tuple
         )
 
 
-def _reshaped(batch: pa.RecordBatch, old: Shape, new: Shape) -> pa.RecordBatch:
+def reshaped(batch: pa.RecordBatch, old: Shape, new: Shape) -> pa.RecordBatch:
     arrays = [
         widen(batch[name], old.columns[name], kind) if name in old.columns else pa.nulls(len(batch), arrow_type)
         for (name, kind), arrow_type in zip(new.columns.items(), new.arrow_schema.types, strict=True)

@@ -12,6 +12,7 @@ import pyarrow as pa
 from oplog.errors import Conflict, Unavailable, Unloadable
 from oplog.model import Position, TableName
 from writers import sql, uploads
+from writers.destination import DEFAULT_SCHEMA
 from writers.duckdb.tables import DATABASE, OWN_SCHEMA, Tables, qualified
 from writers.protocol import ChangeSet, Contents, Shape
 from writers.rows import Rows
@@ -24,7 +25,7 @@ _NEVER_LOADABLE = (duckdb.ProgrammingError, duckdb.IntegrityError, duckdb.DataEr
 
 
 class DuckDBWriter:
-    default_schema = "tester"
+    default_schema = DEFAULT_SCHEMA
 
     def __init__(self, path: Path, log_id: str, scratch: Path) -> None:
         self._path = path

@@ -1,0 +1,10 @@
+import pytest
+
+
+def test_an_unbroken_sync_looks_right(oplog_project):
+    assert oplog_project.sync().rows("items") == [{"id": 1}, {"id": 2}, {"id": 3}]
+
+
+def test_the_resume_check_catches_the_bug(oplog_project):
+    with pytest.raises(AssertionError, match=r"after failing at checkpoint 1.* tester.items lacks 2 rows"):
+        oplog_project.check_resumable()

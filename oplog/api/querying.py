@@ -1,0 +1,79 @@
+"""Questions about the rows in a log."""
+
+import json
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from oplog.api.location import PathText, log_at
+from oplog.log.reader import Log
+from replay.fold.workspace import Workspace
+from replay.postmortem.difference import Difference, between_checkpoints
+from replay.postmortem.events import Event
+from replay.postmortem.history import row_history
+from replay.postmortem.operations import SCHEMA, operation_batches
+from replay.postmortem.query import run_query
+from replay.postmortem.stretches import OperationOutcome, stretches
+from writers.rows import Rows
+
+
+class Operation(NamedTuple):
+    """A row of `oplog.ops`. `checkpoint` is None if none followed it."""
+
+    run: int
+    checkpoint: int | None
+    seq: int
+    op: str
+    table: str
+    data: dict[str, Any]
+    outcome: OperationOutcome
+
+
+class LogOperations:
+    """The operations that a log held when it was opened, in the order emitted."""
+
+    def __init__(self, log: Log) -> None:
+        with tempfile.TemporaryDirectory() as scratch, closing(Workspace(Path(scratch))) as workspace:
+            rows = Rows(SCHEMA, None, operation_batches(stretches(log)))
+            row_bytes = rows.size_bytes // max(len(rows), 1)
+            ordered = workspace.rows("from ops order by c0, c2", SCHEMA, row_bytes, ops=rows.scannable())
+            self._rows = Rows(SCHEMA, None, ordered)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __iter__(self) -> Iterator[Operation]:
+        for batch in self._rows:
+            for run, checkpoint, seq, op, table, data, outcome in zip(*batch.to_pydict().values(), strict=True):
+                yield Operation(run, checkpoint, seq, op, table, json.loads(data), outcome)
+
+    def to_arrow(self) -> pa.Table:
+        return pa.Table.from_batches(self._rows, SCHEMA)
+
+
+def open_log(*, project: PathText = ".", log: PathText | None = None) -> LogOperations:
+    """The log's upserts, updates, deletes and truncates, to iterate over."""
+    return LogOperations(log_at(project, log))
+
+
+def history(
+    table: str, key: Mapping[str, object], *, project: PathText = ".", log: PathText | None = None
+) -> list[Event]:
+    """Every operation that touched the row with this key, with what it changed. Names are source or destination."""
+    return row_history(log_at(project, log), table, key)
+
+
+def sql(query: str, *, at: int | None = None, project: PathText = ".", log: PathText | None = None) -> pa.Table:
+    """DuckDB SQL over the tables as they stood at checkpoint `at`, by default the last, and over `oplog.ops`."""
+    return run_query(log_at(project, log), query, at)
+
+
+def diff(
+    first: int, second: int, *, limit: int = 20, project: PathText = ".", log: PathText | None = None
+) -> Difference:
+    """Schema changes, and rows added, changed and deleted, between two checkpoints; `limit` rows of each kind."""
+    return between_checkpoints(log_at(project, log), first, second, limit)

@@ -1,0 +1,46 @@
+"""Runs the official command line, with our modules under the names of the core that it imports."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+
+from oplog.api.isolation import their_packages
+from oplog.errors import OplogError
+from oplog.sdk.official import core, values
+
+_DISTRIBUTION = "fivetran-connector-sdk"
+_CORE = "fivetran_connector_sdk_core"
+_KNOWN_VERSION = "3.0."
+_HOW_TO_INSTALL = (
+    f'Install it without its proprietary core:\n  pip install --no-deps "{_DISTRIBUTION}=={_KNOWN_VERSION}*"\n'
+    "  pip install requests pipreqs-fivetran prompt-toolkit pathspec tqdm typing-extensions"
+)
+
+
+def run_official(arguments: Sequence[str]) -> None:
+    supply_core()
+    os.environ.setdefault("DO_NOT_TRACK", "1")
+    with their_packages():
+        importlib.import_module("fivetran_connector_sdk_cli.cli").main(arguments)
+
+
+def supply_core() -> None:
+    """In this process only. An installed core, if there is one, is never imported."""
+    try:
+        version = metadata.version(_DISTRIBUTION)
+    except metadata.PackageNotFoundError:
+        raise OplogError(f"`oplog fivetran` needs {_DISTRIBUTION}, which is not installed. {_HOW_TO_INSTALL}") from None
+    if not version.startswith(_KNOWN_VERSION):
+        raise OplogError(f"oplog knows {_DISTRIBUTION} {_KNOWN_VERSION}x, not {version}. {_HOW_TO_INSTALL}")
+    sys.modules.update({_CORE: core, f"{_CORE}.model": values, f"{_CORE}.constants": values})
+    try:
+        importlib.import_module("fivetran_connector_sdk_cli.connector")
+    except ModuleNotFoundError as error:
+        raise OplogError(f"{_DISTRIBUTION} needs {error.name}, which is not installed. {_HOW_TO_INSTALL}") from None
+    # It pushes a file's chunks with no word of a read that failed, so a retry would look like more of the same file.
+    # Given the whole upload as one piece, we pull the chunks instead.
+    operations = vars(importlib.import_module("fivetran_connector_sdk_cli.operations"))
+    chunks = importlib.import_module("fivetran_connector_sdk_cli.file_upload").file_upload_chunks
+    operations["file_upload_chunks"] = lambda schema, table, file: [(file, chunks(schema, table, file))]

@@ -1,0 +1,79 @@
+"""Compares a destination with a fresh replay of the log, up to the destination's own position."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+
+from oplog.errors import OplogError
+from oplog.log.ledger import standing_after
+from oplog.log.reader import Log
+from oplog.model import TableName
+from replay.destinations import label_of
+from replay.fold.workspace import Workspace
+from replay.loader import LoadOptions
+from replay.postmortem.choices import logged_naming
+from replay.postmortem.difference import TableDifference, compare_rows
+from replay.postmortem.snapshot import snapshot
+from replay.recovery import check_position
+from writers.destination import Destination, DuckDBFile, LocalIceberg, open_writer
+from writers.protocol import Shape, Writer
+from writers.rows import Rows
+
+_ROWS_SHOWN = 5
+
+
+class Audit(msgspec.Struct):
+    """In `differences`, an added row is one that only the destination has, and a deleted row one that it lacks."""
+
+    destination: str
+    checkpoint: int
+    behind: int
+    differences: list[TableDifference]
+
+
+def audit(log: Log, destination: Destination) -> Audit:
+    label = label_of(destination, log)
+    if (
+        isinstance(destination, DuckDBFile | LocalIceberg)
+        and not Path(destination.label.removeprefix("iceberg:")).exists()
+    ):
+        raise OplogError(f"there is no destination at {destination.label}. Check the path.")
+    with tempfile.TemporaryDirectory() as scratch, closing(open_writer(destination, log.id, Path(scratch))) as writer:
+        contents = writer.contents()
+        check_position(log, contents, label)
+        if contents.replay_options:
+            raise OplogError(f"{label} was filled with {contents.replay_options}, so it differs from a plain replay.")
+        number = contents.position.number
+        if not number and log.ledger.last_change:
+            raise OplogError(f"{label} has no checkpoint of this log. Fill it with `oplog replay`.")
+        options = LoadOptions(contents.naming or logged_naming(log), True, default_schema=writer.default_schema)
+        with snapshot(log, options) as rebuilt, closing(Workspace(Path(scratch))) as workspace:
+            rebuilt.advance(number)
+            tables = rebuilt.tables().items()
+            differences = [d for table, expected in tables for d in _compare(workspace, writer, table, *expected)]
+        return Audit(label, number, standing_after(log.ledger, number), differences)
+
+
+def _compare(
+    workspace: Workspace, writer: Writer, table: TableName, shape: Shape, expected: Rows
+) -> Iterator[TableDifference]:
+    found, difference = writer.shape(table), TableDifference(str(table), [])
+    if found is None:
+        difference.schema_changes.append("the table is missing")
+    elif found.columns != shape.columns or set(found.key) != set(shape.key):
+        difference.schema_changes += [
+            f"column {name} is {found.columns.get(name, 'missing')}, not {shape.columns.get(name, 'absent')}"
+            for name in {**shape.columns, **found.columns}
+            if found.columns.get(name) != shape.columns.get(name)
+        ] or [f"the key is ({', '.join(found.key)}), not ({', '.join(shape.key)})"]
+    else:
+        in_order = (batch.select(list(shape.columns)) for batch in writer.read(table))
+        rows = Rows(shape.arrow_schema, workspace.scratch, in_order)
+        compare_rows(workspace, difference, shape, expected, rows, _ROWS_SHOWN, is_exact=True)
+        if len(rows) != len(expected) + difference.added - difference.deleted:
+            difference.schema_changes.append("some keys are there more than once")
+    if difference.schema_changes or difference.rows:
+        yield difference

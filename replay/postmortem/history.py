@@ -1,0 +1,106 @@
+"""Every operation that touched one row."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from copy import copy
+from functools import reduce
+from itertools import groupby
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from oplog.errors import OplogError, Unloadable
+from oplog.log.reader import Log
+from oplog.model import ROW_ID, ColumnType, SourceTable, TableName
+from replay.fold.blocks import Block, read_blocks, row_as_json
+from replay.fold.naming import name_block
+from replay.postmortem.choices import choose_table, listed, logged_naming, require_unpruned, source_tables
+from replay.postmortem.events import Event, RowStory, as_text
+from replay.postmortem.stretches import Stretch, stretches
+from replay.postmortem.timeline import as_time
+from replay.rules.inference import INTEGER
+from replay.rules.lane import Lane
+from replay.rules.names import Names
+from writers.destination import DEFAULT_SCHEMA
+
+
+def row_history(log: Log, table_text: str, key: Mapping[str, object]) -> list[Event]:
+    require_unpruned(log)
+    names, sources = Names(logged_naming(log), DEFAULT_SCHEMA), source_tables(log)
+    table = choose_table(table_text, sources, names)
+    spellings = {source for source in sources if _is_named(names, source, table)}
+    wanted = {names.column(name): as_text(value) for name, value in key.items()}
+    all_stretches = list(stretches(log))
+    declared = (d for stretch in all_stretches for d in stretch.run.declarations if d.table in spellings)
+    keys = {tuple(map(names.column, declaration.key)) or (ROW_ID,) for declaration in declared} or {(ROW_ID,)}
+    if not any(set(wanted) == set(columns) for columns in keys):
+        forms = {" ".join(f"{name}=VALUE" for name in columns) for columns in keys}
+        raise OplogError(f"that is not the key of table {table}. Name a row as: {listed(forms)}.")
+    events, row = [], RowStory()
+    for _, group in groupby(all_stretches, lambda stretch: (stretch.run.run, stretch.outcome)):
+        alike = list(group)
+        told = row if alike[0].outcome == "applied" else copy(row)
+        found = sorted(_events(alike, spellings, names, wanted), key=lambda event: event.seq)
+        events += [event for event in found if told.tell(event, names)]
+    return events
+
+
+def _events(alike: list[Stretch], spellings: set[SourceTable], names: Names, wanted: dict[str, str]) -> Iterator[Event]:
+    run, outcome = alike[0].run, alike[0].outcome
+    types = {declaration.table: declaration.columns for declaration in run.declarations}
+    frames = ((stretch.number, frame) for stretch in alike for frame in stretch.operations.rows)
+    for block in read_blocks(frames, lambda table, _: table in spellings):
+        for place in _matching(block, names, wanted, types.get(block.table, {})):
+            checkpoint, seq, time_us = (
+                column[place].as_py() for column in (block.checkpoint, block.seq, block.time_us)
+            )
+            data = json.loads(row_as_json(block, place))
+            yield Event(run.run, checkpoint or None, seq, as_time(time_us), block.operation, outcome, data)
+    for stretch in alike:
+        number = stretch.number or None
+        for truncate, time_us in stretch.operations.truncates:
+            if truncate.table in spellings and not truncate.deferred:
+                yield Event(run.run, number, truncate.seq, as_time(time_us), "truncate", outcome, {"deferred": False})
+        for deferred in stretch.checkpoint.deferred_truncates if stretch.checkpoint else ():
+            if deferred.table in spellings:  # It takes effect after every operation of the run.
+                seq = 1 + sum(s.checkpoint.counts.rows + s.checkpoint.counts.truncates for s in alike if s.checkpoint)
+                yield Event(run.run, number, seq, as_time(deferred.time_us), "truncate", outcome, {"deferred": True})
+
+
+def _matching(block: Block, names: Names, wanted: dict[str, str], types: Mapping[str, ColumnType]) -> list[int]:
+    lanes: dict[str, list[Lane]] = {name: [] for name in wanted}
+    with suppress(Unloadable):  # A block that breaks a rule is still searched, as far as it can be.
+        for (kind, source), values in block.lanes.items():
+            if kind != "null" and names.column(source) in wanted:
+                lanes[names.column(source)].append(Lane(source, kind, values, types.get(source)))
+        if list(wanted) == [ROW_ID]:
+            named = name_block(block, names, (ROW_ID,), types, types)
+            named.add_row_ids()
+            lanes[ROW_ID] = named.columns[ROW_ID].lanes
+    if not all(lanes.values()):
+        return []
+    by_column = (reduce(pc.or_, (_equals(lane, wanted[name]) for lane in own)) for name, own in lanes.items())
+    places: list[int] = pc.indices_nonzero(reduce(pc.and_, by_column)).to_pylist()
+    return places
+
+
+def _equals(lane: Lane, text: str) -> pa.Array:
+    """As it was emitted, or as the destination shows it."""
+    try:
+        is_equal = pc.equal(lane.values, pa.scalar(text).cast(lane.values.type))
+    except pa.ArrowException:
+        is_equal = pa.repeat(False, len(lane.values))
+    if lane.kind == "int" and not re.fullmatch(INTEGER, text):
+        return pa.repeat(False, len(lane.values))
+    if lane.kind not in ("int", "float", "bool"):
+        is_equal = pc.or_(is_equal, pc.equal(lane.text(), text))
+    return is_equal.fill_null(False)
+
+
+def _is_named(names: Names, source: SourceTable, table: TableName) -> bool:
+    try:
+        return names.table(source) == table
+    except Unloadable:
+        return False
