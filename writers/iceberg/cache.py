@@ -1,0 +1,49 @@
+"""Keeps decoded columns for the next commit. Parquet cannot give one row without decoding its whole row group."""
+
+import os
+import tempfile
+import weakref
+from contextlib import suppress
+from pathlib import Path
+
+import pyarrow as pa
+
+KEPT_BYTES_MAX = 4 << 30
+_IN_MEMORY_BYTES_MAX = 64 << 20
+
+
+class Cache:
+    """Past a little, what it keeps lies in mapped files, so the system decides how much of it stays in memory."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._kept_bytes = 0
+
+    def keep(self, table: pa.Table) -> pa.Table | None:
+        """A copy in one piece, which counts against the limit for as long as it is held. None if there is no room."""
+        size_bytes = table.nbytes
+        if self._kept_bytes + size_bytes > KEPT_BYTES_MAX:
+            return None
+        kept = table.combine_chunks()
+        if self._kept_bytes + size_bytes > _IN_MEMORY_BYTES_MAX:
+            try:
+                kept = self._mapped(kept)
+            except OSError:
+                return None
+        self._kept_bytes += size_bytes
+        weakref.finalize(kept, self._forget, size_bytes)
+        return kept
+
+    def _forget(self, size_bytes: int) -> None:
+        self._kept_bytes -= size_bytes
+
+    def _mapped(self, table: pa.Table) -> pa.Table:
+        descriptor, path = tempfile.mkstemp(dir=self._scratch)
+        try:
+            with open(descriptor, "wb") as file, pa.ipc.new_stream(file, table.schema) as writer:
+                writer.write_table(table)
+            with pa.memory_map(path) as source:
+                return pa.ipc.open_stream(source).read_all()
+        finally:
+            with suppress(PermissionError):  # Windows keeps a mapped file until the scratch folder is cleared.
+                os.remove(path)
