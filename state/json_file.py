@@ -10,7 +10,14 @@ FILE_BYTES_MAX = 64 << 20
 
 
 def read_object(path: Path, what: str, *, blank_is_empty: bool = False) -> dict[str, Any]:
-    """The object in a file or pipe. Errors never quote the file, since it may hold credentials."""
+    value = read_value(path, what, blank_is_empty=blank_is_empty)
+    if not isinstance(value, dict):
+        raise ProjectError(f"the {what} file {path} must hold a JSON object, not {kind_of(value)}.")
+    return value
+
+
+def read_value(path: Path, what: str, *, blank_is_empty: bool = False) -> object:
+    """The JSON in a file or pipe. Errors never quote the file, since it may hold credentials."""
     try:
         with path.open("rb") as file:
             content = file.read(FILE_BYTES_MAX + 1)
@@ -21,7 +28,7 @@ def read_object(path: Path, what: str, *, blank_is_empty: bool = False) -> dict[
     if len(content) > FILE_BYTES_MAX:
         raise ProjectError(f"the {what} file {path} is larger than {FILE_BYTES_MAX >> 20} MB. Check the path.")
     try:
-        value = json.loads(content)
+        return json.loads(content)
     except json.JSONDecodeError as error:
         if blank_is_empty and not error.doc.strip():
             return {}
@@ -31,9 +38,6 @@ def read_object(path: Path, what: str, *, blank_is_empty: bool = False) -> dict[
         raise ProjectError(f"the {what} file {path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError):
         raise ProjectError(f"the {what} file {path} is nested too deeply, or has too long a number.") from None
-    if not isinstance(value, dict):
-        raise ProjectError(f"the {what} file {path} must hold a JSON object, not {kind_of(value)}.")
-    return value
 
 
 def kind_of(value: object) -> str:

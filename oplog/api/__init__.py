@@ -11,6 +11,7 @@ from oplog.errors import LogDamaged, OplogError
 
 if TYPE_CHECKING:
     from oplog.api.inspecting import explain, runs, status
+    from oplog.api.maintaining import maintain
     from oplog.api.querying import Operation, diff, history, open_log, sql
     from oplog.api.replaying import replay
     from oplog.api.reporting import report
@@ -35,6 +36,7 @@ __all__ = [
     "explain",
     "history",
     "keygen",
+    "maintain",
     "open_log",
     "prune",
     "repair",
@@ -51,6 +53,7 @@ __all__ = [
 # Imported on first use, so that a command loads only what it needs.
 _MODULES = {
     "oplog.api.inspecting": ["explain", "runs", "status"],
+    "oplog.api.maintaining": ["maintain"],
     "oplog.api.querying": ["Operation", "diff", "history", "open_log", "sql"],
     "oplog.api.reporting": ["report"],
     "oplog.api.upkeep": ["keygen", "prune", "repair", "verify"],

@@ -6,14 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from oplog.api.console import Console
 from oplog.errors import OplogError
 from oplog.json_text import state_text
 from oplog.log.cipher import read_key
 from oplog.model import Naming, State
 from state.json_file import kind_of, read_object
 from state.project import Project
-from writers.destination import Destination, DuckDBFile, LocalIceberg, RestCatalog
 
 _FIELDS_MAX = 100
 _ENCRYPTED = "fivetran_encrypted:"
@@ -58,23 +56,6 @@ def checked_state(state: State, what: str) -> State:
     except (TypeError, ValueError) as error:
         raise OplogError(f"{what} cannot be used: {error}.") from None
     return state
-
-
-def destination_from(to: str | os.PathLike[str], project: Path, console: Console) -> Destination:
-    """`iceberg:DIR`, a destination file ending in `.json`, or any other path for a DuckDB file."""
-    text = os.fspath(to)
-    if text.lower().endswith(".json"):
-        return catalog_from(text, project, console)
-    path = text.removeprefix("iceberg:")
-    if not path:
-        raise OplogError(f"the destination {text!r} has no path. Give a .json file, iceberg:DIR or a DuckDB file.")
-    absolute = os.path.realpath(os.path.expanduser(path))
-    return DuckDBFile(absolute) if path == text else LocalIceberg(absolute)
-
-
-def catalog_from(settings: Mapping[str, Any] | str | os.PathLike[str], project: Path, console: Console) -> RestCatalog:
-    """From a destination file, or from its content."""
-    raise NotImplementedError
 
 
 def naming_named(text: str | None) -> Naming | None:

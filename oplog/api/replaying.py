@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from oplog.api.console import Console
-from oplog.api.inputs import destination_from, naming_named, project_configuration
+from oplog.api.destinations import destination_from
+from oplog.api.inputs import naming_named, project_configuration
 from oplog.api.location import PathText, log_at
 from oplog.errors import OplogError
 from oplog.failure import Failure

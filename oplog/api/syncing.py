@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from oplog.api.console import Console
+from oplog.api.destinations import catalog_from, destination_from
 from oplog.api.inputs import (
-    catalog_from,
     checked_configuration,
     checked_state,
-    destination_from,
     naming_named,
     project_configuration,
     project_state,

@@ -43,7 +43,7 @@ def verify(*, against: PathText | None = None, project: PathText = ".", log: Pat
         checked = Checked(damage=Damage.of(error))
     if checked.damage or against is None:
         return Verification(checked.damage is None, checked)
-    from oplog.api.inputs import destination_from
+    from oplog.api.destinations import destination_from
     from replay.postmortem.audit import audit
 
     found = audit(log_at(project, log), destination_from(against, Path(project).resolve(), Console()))
@@ -76,7 +76,7 @@ def prune(
     """
     if before is not None and older_than is not None:
         raise OplogError("give either a checkpoint to prune before, or an age, not both.")
-    before_time_us = None if older_than is None else time.time_ns() // 1000 - int(_seconds(older_than) * 1e6)
+    before_time_us = None if older_than is None else time.time_ns() // 1000 - int(seconds_in(older_than) * 1e6)
     folder = Project(project)
     log_at(project, None)
     with folder.locked():
@@ -107,7 +107,7 @@ def keygen(file: PathText) -> None:
     Disk().sync_folder(path.resolve().parent)
 
 
-def _seconds(age: str) -> float:
+def seconds_in(age: str) -> float:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|h|d|w)(?:ec|econd|in|inute|our|ay|eek)?s?", age.strip().lower())
     if not match or age.strip().lower().endswith("ms"):
         raise OplogError(f"{age!r} is not an age. Write a number and s, m, h, d or w, such as 30d.")

@@ -16,6 +16,7 @@ COMMANDS = (
     "run",
     "reset",
     "replay",
+    "maintain",
     "explain",
     "status",
     "log",

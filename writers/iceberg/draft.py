@@ -1,7 +1,8 @@
 """Writes the files of one table's next version, and gathers the updates that would commit it."""
 
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import count
 from uuid import uuid4
@@ -10,7 +11,9 @@ import pyarrow as pa
 from pyiceberg.manifest import DataFileContent
 from pyroaring import BitMap
 
+from oplog.errors import OplogError
 from writers.iceberg import compaction, manifests, parquet, schemas
+from writers.iceberg.catalog import Catalog
 from writers.iceberg.data_file import DataFile
 from writers.iceberg.manifests import Entry, Manifest, row_count
 from writers.iceberg.metadata import MAIN, Json, TableCommit, now_ms
@@ -36,7 +39,7 @@ class Draft:
         self._update(schemas.reshaping(change.table, self.table.metadata, change.shape), self.table.listed)
         snapshot = self._next_snapshot()
         if change.replaces_all:
-            added, removed = [], self.table.entries
+            added, removed = list[Entry](), self.table.entries
         else:
             added, removed = self._delete(self.table.find(change.shape.key, change.rows), snapshot)
         operation = "overwrite" if added or removed else "append"
@@ -48,17 +51,30 @@ class Draft:
         """In a snapshot of its own, which tells readers of changes that no row has changed."""
         if files:
             self.table.storage.flush()
-            snapshot, shape = self._next_snapshot(), schemas.shape_of(self.table.name, self.table.metadata)
-            added = self._write_rows(self.table.scan(files, shape.arrow_schema), snapshot)
+            snapshot = self._next_snapshot()
+            added = self._write_rows(self.table.scan(files, self.table.shape.arrow_schema), snapshot)
             removed = [*(file.entry for file in files), *self._needless_delete_files(files)]
             self._add_snapshot(snapshot, {"operation": "replace"}, added, removed)
 
     def as_commit(self, *more_updates: Json) -> TableCommit:
         return TableCommit(self.base.name, self.base.metadata, [*self._updates, *more_updates])
 
-    def discard(self) -> None:
-        """Only for a draft that is known not to be committed."""
-        self.table.storage.delete(self._written)
+    @contextmanager
+    def discarding_on_failure(self) -> Iterator[None]:
+        """For as long as no catalog has been sent it."""
+        try:
+            yield
+        except Exception:
+            with suppress(OSError, OplogError):
+                self.table.storage.delete(self._written)
+            raise
+
+    def discard_unless_in(self, catalog: Catalog) -> None:
+        """After a refusal. A commit that a gateway sent twice is refused too, so the table has the last word."""
+        with suppress(OSError, OplogError):
+            now, (*_, ours) = catalog.load(self.base.name), self.table.metadata.version
+            if not now or all(snapshot["snapshot-id"] != ours for snapshot in now.snapshots):
+                self.table.storage.delete(self._written)
 
     def _delete(self, rows_by_file: Mapping[DataFile, BitMap], snapshot: Json) -> tuple[list[Entry], list[Entry]]:
         """The files to add and to remove. Each data file keeps one delete file, which replaces the one before."""

@@ -49,7 +49,8 @@ class Metadata:
     @property
     def version(self) -> tuple[str, int, int | None]:
         """What a commit requires to be as it was: the table's identity, its schema and its rows."""
-        return self.json["table-uuid"], self.json["current-schema-id"], self.snapshot and self.snapshot["snapshot-id"]
+        snapshot_id = self.snapshot["snapshot-id"] if self.snapshot else None
+        return self.json["table-uuid"], self.json["current-schema-id"], snapshot_id
 
     def chosen(self, among: str, by: str, choice: str) -> Json:
         found: Json = next(item for item in reversed(self.json[among]) if item[by] == self.json[choice])

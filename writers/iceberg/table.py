@@ -58,6 +58,10 @@ class Table:
             self._check_what_others_wrote(shape)
         return shape
 
+    def check(self) -> Shape:
+        """Refuses a table that we cannot merge into, for callers that have no other use for its shape."""
+        return self.shape
+
     @property
     def manifests(self) -> Sequence[Manifest]:
         if self.listed is None:

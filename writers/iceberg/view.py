@@ -24,7 +24,7 @@ class View:
     ) -> None:
         self.namespaces = Namespaces(catalog, home)
         self.marks: dict[TableName, Mark] = {}
-        self.marked: dict[TableName, Naming] = {}  # By any log.
+        self.written: dict[TableName, Naming] = {}  # The tables that any log has marked.
         self._catalog = catalog
         self._log_id = log_id
         self._finder = finder
@@ -40,7 +40,9 @@ class View:
         last = max(self.marks.values(), key=lambda mark: mark.whole, default=None)
         position = last.whole if last else Position()
         ahead = {name: mark.position for name, mark in self.marks.items() if mark.position.number > position.number}
-        return Contents(position, self._naming(), last.replay_options if last else "", tables.union(self.marked), ahead)
+        return Contents(
+            position, self._naming(), last.replay_options if last else "", tables.union(self.written), ahead
+        )
 
     def table(self, name: TableName) -> Table | None:
         """Raises what loading it raised: a table that we cannot load matters only once it is touched."""
@@ -62,7 +64,7 @@ class View:
 
     def _naming(self) -> Naming | None:
         has_tables = any(name.schema == self.namespaces.home for name in self._tables)
-        return next(iter(self.marked.values()), None) or self.namespaces.naming(has_tables)
+        return next(iter(self.written.values()), None) or self.namespaces.naming(has_tables)
 
     def _survey(self, namespaces: Iterable[str]) -> None:
         def tables_in(namespace: str) -> list[TableName]:
@@ -89,6 +91,6 @@ class View:
     def _add(self, table: Table) -> None:
         self._tables[table.name] = table
         for log_id, mark in marks_of(table.metadata, self.namespaces.home):
-            self.marked[table.name] = mark.naming
+            self.written[table.name] = mark.naming
             if log_id == self._log_id:
                 self.marks[table.name] = mark

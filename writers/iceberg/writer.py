@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import duckdb
 import msgspec
 import pyarrow as pa
 
-from oplog.errors import Conflict, OplogError, Unavailable, Unloadable
+from oplog.errors import Conflict, Unavailable, Unloadable
 from oplog.model import Position, TableName
 from writers.iceberg import schemas, storage
 from writers.iceberg.catalog import Catalog
@@ -63,8 +63,9 @@ class IcebergWriter:
                 return self._move_position(view, changes)
             view.namespaces.prepare((change.table.schema for change in changes.tables), changes.naming)
             drafts = [Draft(self._base(view, change)) for change in changes.tables]
-            with self.discarding_on_failure(drafts):
+            with ExitStack() as until_all_are_written:
                 for draft, change in zip(drafts, changes.tables, strict=True):
+                    until_all_are_written.enter_context(draft.discarding_on_failure())
                     draft.put(change, changes.position.number)
                 for draft in drafts:
                     draft.table.storage.flush()
@@ -117,21 +118,10 @@ class IcebergWriter:
                 raise Unavailable(self.catalog.masked(f"cannot use the tables' files: {error}")) from None
             raise
 
-    @contextmanager
-    def discarding_on_failure(self, drafts: Sequence[Draft]) -> Iterator[None]:
-        """For drafts that no catalog has been sent."""
-        try:
-            yield
-        except Exception:
-            with suppress(OSError, OplogError):
-                for draft in drafts:
-                    draft.discard()
-            raise
-
     def _base(self, view: View, change: TableChange) -> Table:
         if (stored := view.table(change.table)) is None:
             return view.version(change.table, self.catalog.stage(change.table, schemas.first_schema(change.shape)))
-        assert stored.shape  # Asking for it refuses a table that we cannot merge into.
+        stored.check()
         return stored
 
     def _commit_drafts(self, view: View, drafts: list[Draft], changes: ChangeSet) -> None:
@@ -151,18 +141,11 @@ class IcebergWriter:
                 view.follow(waiting[0].table, self.catalog.commit(waiting[0].as_commit(marked(whole))))
                 del waiting[0]
         except (Conflict, Unloadable) as error:
-            self.discard_uncommitted(waiting)
+            for draft in waiting:
+                draft.discard_unless_in(self.catalog)
             if len(waiting) < len(drafts):  # It is too late to set the checkpoint aside; the caller must look again.
                 raise Conflict(str(error)) from None
             raise
-
-    def discard_uncommitted(self, drafts: Sequence[Draft]) -> None:
-        """After a refusal. A gateway that sent a commit twice is refused too, so the catalog has the last word."""
-        for draft in drafts:
-            with suppress(OSError, OplogError):
-                now, ours = self.catalog.load(draft.base.name), draft.table.metadata.version[2]
-                if not now or all(snapshot["snapshot-id"] != ours for snapshot in now.snapshots):
-                    draft.discard()
 
     def _check_tables_only_read(self, changes: ChangeSet) -> None:
         """An update that found no row changes nothing, so no requirement would notice that the row is there by now."""
@@ -173,7 +156,7 @@ class IcebergWriter:
 
     def _move_position(self, view: View, changes: ChangeSet) -> Position:
         """With no snapshot, in any one table. Else operations that changed nothing would seem never to have come."""
-        name = max(view.marks, key=lambda name: view.marks[name].whole, default=None) or min(view.marked, default=None)
+        name = max(view.marks, key=lambda name: view.marks[name].whole, default=None) or min(view.written, default=None)
         if name is None or (table := view.table(name)) is None:
             return changes.previous
         own = max(changes.position, view.marks[name].position if name in view.marks else changes.position)

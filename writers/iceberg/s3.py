@@ -1,0 +1,49 @@
+"""Arrow's S3 file system, from Iceberg's `s3.*` properties."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from pyarrow import fs
+
+from writers.iceberg.settings import VIRTUAL_ADDRESSING
+
+_CONNECT_SECONDS = 10
+_SILENCE_SECONDS = 60
+# With no region at all, the AWS library asks the network for one.
+_FALLBACK_REGION = "us-east-1"
+
+
+def filesystem(properties: Mapping[str, str]) -> fs.FileSystem:
+    """Without keys, it uses the machine's chain of credentials."""
+    is_path_style = properties.get("s3.path-style-access", "").lower() == "true"
+    is_virtual = properties.get(VIRTUAL_ADDRESSING, str(not is_path_style)).lower() == "true"
+    scheme, _, endpoint = properties.get("s3.endpoint", "").rstrip("/").rpartition("://")
+    with _profile(properties.get("s3.profile-name")):
+        return fs.S3FileSystem(
+            access_key=properties.get("s3.access-key-id"),
+            secret_key=properties.get("s3.secret-access-key"),
+            session_token=properties.get("s3.session-token"),
+            region=properties.get("s3.region") or properties.get("client.region") or _FALLBACK_REGION,
+            scheme=scheme.lower() or "https",
+            endpoint_override=endpoint or None,
+            force_virtual_addressing=is_virtual,
+            allow_delayed_open=True,  # A small file is then one request, not three.
+            background_writes=False,  # They would queue a whole upload in memory.
+            connect_timeout=_CONNECT_SECONDS,
+            request_timeout=_SILENCE_SECONDS,
+        )
+
+
+@contextmanager
+def _profile(name: str | None) -> Iterator[None]:
+    """Arrow has no option for it. The AWS library reads these variables as a file system is made."""
+    variables = dict.fromkeys(("AWS_PROFILE", "AWS_DEFAULT_PROFILE"), name) if name else {}
+    before = {variable: os.environ[variable] for variable in variables if variable in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for variable in variables:
+            del os.environ[variable]
+        os.environ.update(before)
