@@ -45,8 +45,9 @@ def noted_checkpoint(log: Log, destination: Destination) -> int | None:
 def note_checkpoint(log: Log, destination: Destination, checkpoint: int) -> None:
     path = _path(log, destination)
     known = KnownDestination(label_of(destination, log), checkpoint, isinstance(destination, DuckDBFile | LocalIceberg))
-    if _read(path) != known:
-        log.disk.make_folder(path.parent)
+    if (noted := _read(path)) != known:
+        if noted is None:
+            log.disk.make_folder(path.parent)
         log.disk.replace(path, msgspec.json.encode(known))
 
 

@@ -50,9 +50,9 @@ class Disk:
                 os.close(descriptor)
 
     def make_folder(self, folder: Path) -> None:
-        if not folder.is_dir():
-            folder.mkdir(mode=0o700, exist_ok=True)
-            self.sync_folder(folder.parent)
+        """Syncs even if it is there, since whoever made it may have been killed before doing so."""
+        folder.mkdir(mode=0o700, exist_ok=True)
+        self.sync_folder(folder.parent)
 
     def replace(self, path: Path, data: bytes) -> None:
         """After a crash the file holds its old bytes or these; once this returns, these."""

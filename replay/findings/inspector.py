@@ -5,15 +5,16 @@ from collections.abc import Mapping
 from itertools import chain
 
 from oplog.log.records import Finding
-from oplog.model import ROW_ID, TableName
+from oplog.model import ROW_ID, STRING, TableName
 from replay.findings import keys
 from replay.findings.tally import Tally
 from replay.findings.values import suspects
-from replay.fold.naming import NamedBlock
+from replay.fold.naming import Column, NamedBlock
 from replay.fold.staging import Staging
 from replay.fold.survey import Survey
 from replay.fold.workspace import Workspace
 from replay.rules.declared import DeclaredTable
+from replay.rules.inference import looks_typed
 from writers.protocol import Shape
 from writers.rows import Rows
 
@@ -48,10 +49,9 @@ class Inspector:
                 for kind, values in suspects(lane, shape.columns[name]):
                     if len(values):
                         self._tally.add(kind, table, name, len(values), repr(values[0].as_py()))
-        for name in survey.widened_to_text(shape) & named.columns.keys():
-            for lane in named.columns[name].lanes:
-                text = lane.text().drop_null()
-                self._tally.add("widened_to_text", table, name, len(text), repr(text[0].as_py()))
+            if _is_widened_to_text(survey, shape, name, column):
+                for text in (lane.text().drop_null() for lane in column.lanes):
+                    self._tally.add("widened_to_text", table, name, len(text), repr(text[0].as_py()))
 
     def see_staged(
         self, survey: Survey, staged: Staging, stored: Rows, repeats_keys: bool, workspace: Workspace
@@ -87,3 +87,13 @@ class Inspector:
             if (table, column) not in self._with_values and column != ROW_ID and self._upserts[table]:
                 tally.add("always_null", table, column, self._upserts[table], "NULL")
         return list(tally)
+
+
+def _is_widened_to_text(survey: Survey, shape: Shape, name: str, column: Column) -> bool:
+    """It becomes STRING here, although it had another type, or most of its undeclared text has one."""
+    if shape.columns.get(name) != STRING or (survey.stored and survey.stored.columns.get(name) == STRING):
+        return False
+    texts = [
+        lane.values for lane in column.lanes if lane.kind == "text" and not lane.declared and name not in shape.key
+    ]
+    return survey.mixes_types(name) or any((typed := looks_typed(t)).true_count > typed.false_count for t in texts)

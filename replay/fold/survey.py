@@ -77,14 +77,8 @@ class Survey:
             self._check(shape)
         return shape
 
-    def widened_to_text(self, shape: Shape) -> set[str]:
-        """The columns that become STRING although some of their values have another type."""
-        stored = self.stored.columns if self.stored else {}
-        return {
-            name
-            for name, kind in shape.columns.items()
-            if kind == model.STRING != stored.get(name) and len(set(map(storable, self._types[name]))) > 1
-        }
+    def mixes_types(self, name: str) -> bool:
+        return len(set(map(storable, self._types[name]))) > 1
 
     def _check(self, shape: Shape) -> None:
         refuse_case_twins(shape.columns, f"in table {self.table}, the columns")

@@ -51,6 +51,11 @@ def infer(text: pa.Array, is_key: bool) -> Needs:
     return TEXT
 
 
+def looks_typed(text: pa.Array) -> pa.Array:
+    """Numbers too long for a type do not count: they are identifiers, and text is right for them."""
+    return pc.and_(matches(text, "|".join(_FAMILIES)), pc.invert(matches(text, "[-.0-9]{17,}")))
+
+
 def matches(text: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(text, f"^(?:{pattern})$")
 

@@ -1,12 +1,48 @@
 """Runs the engine inside the test's process, where the test decides when the loader gets a turn."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
 from oplog.api.console import Console
 from oplog.api.run import Run, RunSettings
+from oplog.declarations import declare
 from oplog.log.reader import Log
 from replay.follower import Follower
 from state.disk import Disk
 from state.project import Project
 from writers.destination import DuckDBFile
+
+
+@dataclass
+class Script:
+    """A source whose update is `calls(sink, state)`."""
+
+    calls: Callable
+    tables: Sequence = ({"table": "t", "primary_key": ["id"]},)
+
+    def schema(self, configuration):
+        return declare(self.tables)
+
+    def update(self, configuration, state, sink):
+        self.calls(sink, state)
+
+
+def pages(count, fetched=None, tables=Script.tables):
+    """Fetches `count` more pages of one row each, and notes them in `fetched`. Page n has the key n."""
+
+    def calls(sink, state):
+        for page in range(state.get("page", 0) + 1, state.get("page", 0) + count + 1):
+            if fetched is not None:
+                fetched.append(page)
+            sink.upsert("t", {"id": page, "v": f"page {page}"})
+            sink.checkpoint({"page": page})
+
+    return Script(calls, tables)
+
+
+def emits(*rows, tables=Script.tables):
+    """Upserts these rows into t."""
+    return Script(lambda sink, state: [sink.upsert("t", row) for row in rows], tables)
 
 
 class InlineLoader:
@@ -62,6 +98,15 @@ def sync(source, folder, destination=None, *, takes_turn=lambda: True, finishes=
     result = Run(source, settings, console).execute(lambda _: InlineLoader(project, settings.key, takes_turn, finishes))
     result.output = console.text
     return result
+
+
+def killed(source, folder, destination=None, **settings):
+    """A run whose checkpoints are all logged, and none loaded."""
+    return sync(source, folder, destination, takes_turn=lambda: False, finishes=False, **settings)
+
+
+def warehouse(folder):
+    return DuckDBFile(str(Project(folder).warehouse))
 
 
 def open_log(folder, key=None):

@@ -62,7 +62,7 @@ class Run:
             raise RuntimeError("the source is down")
 
 
-def story(seed, runs=3, calls=40, breaks_rules=True):
+def story(seed, runs=3, calls=40, breaks_rules=True, checkpoints=0.15):
     rng = random.Random(seed)
     marks = itertools.count(1)
     keys = {"t": ["id"], "user_data": ["id", "part"], "loose": []}
@@ -82,9 +82,9 @@ def story(seed, runs=3, calls=40, breaks_rules=True):
 
     def call(declared):
         table, dice = rng.choice(["t", "t", "user_data", "loose"]), rng.random()
-        if dice < 0.15:
+        if dice < checkpoints:
             return "checkpoint", {"n": next(marks)}
-        if dice < 0.2:
+        if dice < checkpoints + 0.05:
             return "truncate", table, rng.random() < 0.5
         spelling = "userData" if table == "user_data" and rng.random() < 0.2 else table
         operation = rng.choices(["upsert", "update", "delete"], [6, 3, 1])[0]

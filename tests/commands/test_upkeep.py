@@ -1,0 +1,80 @@
+"""The commands that ask before they change a log, and the limits under a memory cap."""
+
+import os
+import sys
+
+import pytest
+
+from oplog import api
+from tests.support.cli import oplog, write_connector
+from tests.support.destinations import values
+from tests.support.engine import open_log, pages, sync, warehouse
+
+
+def test_verify_and_repair(tmp_path):
+    sync(pages(2), tmp_path)
+    segment = open_log(tmp_path).path(1)
+    segment.write_bytes(segment.read_bytes()[:-300])
+    assert f"damaged in {segment} at offset" in oplog(tmp_path, "verify", status=1)
+    assert 'would go back to {"page": 1}' in oplog(tmp_path, "repair", typed="n\n")
+    assert not api.verify(project=tmp_path).sound
+    oplog(tmp_path, "repair", typed="y\n")
+    assert "The log is sound" in oplog(tmp_path, "verify")
+
+
+def test_prune(tmp_path):
+    sync(pages(2), tmp_path)
+    assert "1 segment" in oplog(tmp_path, "prune", "--dry-run", "--yes")
+    assert "is not an age" in oplog(tmp_path, "prune", "--older-than", "soon", status=1)
+    oplog(tmp_path, "prune", "--before", 3, status=1)
+    assert api.status(project=tmp_path).pruned_to == 0
+    oplog(tmp_path, "prune", "--before", 3, typed="y\n")
+    assert api.status(project=tmp_path).pruned_to == 2
+
+
+def test_an_encrypted_run_leaves_no_plain_file_but_the_destination_and_the_state(tmp_path):
+    write_connector(tmp_path, "op.upsert('t', {'id': 1, 'v': 'SECRET'}); op.checkpoint({'at': 'SECRET'})")
+    (tmp_path / "temp").mkdir()
+    env = {"OPLOG_KEY_FILE": tmp_path / "key", "TMPDIR": tmp_path / "temp"}
+    assert "cannot read the key file" in oplog(tmp_path, "debug", env=env, status=1)
+    oplog(tmp_path, "keygen", "key")
+    oplog(tmp_path, "debug", env=env)
+    assert "SECRET" in oplog(tmp_path, "sql", "from t", env=env)
+    plain = {path.name for path in tmp_path.rglob("*") if path.is_file() and b"SECRET" in path.read_bytes()}
+    assert plain == {"connector.py", "warehouse.db", "state.json"}
+    assert os.listdir(tmp_path / "temp") == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="caps memory with RLIMIT_DATA")
+def test_input_past_a_limit_is_refused_under_a_memory_cap(tmp_path):
+    write_connector(
+        tmp_path,
+        """
+        import psutil, resource
+        cap = psutil.Process().memory_info().data + (900 << 20)
+        resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+        for key in range(100):
+            op.upsert("t", {"id": key, "v": "a"})
+        def deep():
+            value = []
+            for _ in range(5000):
+                value = [value]
+            return value
+        calls = {
+            "128 MB a row": lambda: op.upsert("t", {"id": 0, "v": "x" * (600 << 20)}),
+            "is past the limit of 128 MB": lambda: op.upsert("t", dict.fromkeys(map(str, range(50)), "x" * (100 << 20))),
+            "10,000 columns": lambda: op.upsert("t", dict.fromkeys(map(str, range(10_001)), 1)),
+            "200 levels": lambda: op.upsert("t", {"id": 0, "v": deep()}),
+            "10 MB": lambda: op.checkpoint({"seen": "x" * (11 << 20)}),
+        }
+        for words, call in calls.items():
+            try:
+                call()
+            except ValueError as error:
+                assert words in str(error), error
+            else:
+                raise AssertionError(words)
+        """,
+    )
+    oplog(tmp_path, "debug")
+    assert values(warehouse(tmp_path)) == dict.fromkeys(range(100), "a")

@@ -1,0 +1,81 @@
+# ruff: noqa: E501
+import json
+from contextlib import suppress
+
+import pytest
+
+from tests.support.engine import Script, emits, pages, sync
+
+TYPED = [{"table": "t", "primary_key": ["id"], "columns": {"n": "INT", "j": "JSON", "d": "DOUBLE"}}]
+
+
+def swallowing(sink, state):
+    for key, n in enumerate([1, "x", "y"]):
+        with suppress(ValueError):
+            sink.upsert("t", {"id": key, "n": n, "j": [], "d": 1.0})
+
+
+def patching(operation):
+    def calls(sink, state):
+        getattr(sink, operation)("t", {"id": 1})
+        sink.upsert("t", {"id": 1})
+        for key in (1, 2):
+            getattr(sink, operation)("t", {"id": key})
+
+    return Script(calls)
+
+
+def stuck(sink, state):
+    for key in (1, 2):
+        sink.upsert("t", {"id": key})
+        sink.checkpoint({"cursor": 0})
+
+
+def of_v(*values):
+    return emits(*({"id": key, "v": value} for key, value in enumerate(values)))
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        (Script(lambda sink, state: sink.upsert("ts", {"_fivetran_id": 1})), ("undeclared_table", "tester.ts", None, 1, "declared: t")),
+        (emits({"id": 1, "aB": 1}, {"id": 2, "a_b": 1}), ("merged_names", "tester.t", "a_b", 2, "'aB', 'a_b'")),
+        (emits(*({"id": k, "v": v} for k, v in ["1a", "1a", "2a", "2b"])), ("conflicting_upserts", "tester.t", "id", 1, "2")),
+        (patching("update"), ("unmatched_update", "tester.t", "id", 2, "1")),
+        (patching("delete"), ("unmatched_delete", "tester.t", "id", 2, "1")),
+        (emits({"a": 1}, tables=[]), ("keyless_table", "tester.t", "_fivetran_id", 1, "a")),
+        (of_v(1, "x"), ("widened_to_text", "tester.t", "v", 2, "'1'")),
+        (of_v("1", "2", "n/a"), ("widened_to_text", "tester.t", "v", 3, "'1'")),
+        (of_v("1.5", "1.10", "2.0"), ("text_changed", "tester.t", "v", 1, "'1.10'")),
+        (of_v(19.99, 1234567.89), ("float_rounded", "tester.t", "v", 1, "1234567.89")),
+        (of_v(0.5, float("nan")), ("nan_as_null", "tester.t", "v", 1, "NaN")),
+        (of_v("a", "<NA>", "NaT"), ("missing_as_text", "tester.t", "v", 2, "'<NA>'")),
+        (emits({"id": 1, "n": 1, "d": 1234567.89, "j": json.dumps([1])}, tables=TYPED), ("json_encoded_twice", "tester.t", "j", 1, "'\"[1]\"'")),
+        (of_v(None, None), ("always_null", "tester.t", "v", 2, "NULL")),
+        (Script(swallowing, TYPED), ("swallowed_refusal", "t", "n", 2, "ValueError: column 'n'")),
+        (Script(stuck), ("state_never_moves", None, None, 2, '{"cursor": 0}')),
+    ],
+    ids=lambda case: case[0] if isinstance(case, tuple) else "",
+)  # fmt: skip
+def test_each_kind_is_found_and_no_other(source, expected, tmp_path):
+    [finding] = sync(source, tmp_path).findings
+    assert (finding.kind, finding.table, finding.column, finding.count) == expected[:4]
+    assert finding.example.startswith(expected[4])
+
+
+def test_a_clean_connector_gets_none(tmp_path):
+    def calls(sink, state):
+        for page in (1, 2):
+            sink.upsert("t", {"id": 1, "v": f"version {page}", "zip": "007" if page == 1 else "12345"})
+            sink.upsert("t", {"id": 2, "v": None, "price": 19.99})
+            sink.update("t", {"id": 2, "v": "set"})
+            sink.delete("t", {"id": 1})
+            sink.checkpoint({"page": state.get("page", 0) + page})
+
+    for source in (Script(calls), Script(calls), pages(0)):
+        assert sync(source, tmp_path, takes_turn=lambda: False).findings == []
+
+
+def test_a_refusal_that_ends_the_run_was_not_swallowed(tmp_path):
+    result = sync(emits({"id": 1, "n": "x"}, tables=TYPED), tmp_path)
+    assert (result.findings, json.loads(result.row)) == ([], {"id": 1, "n": "x"})

@@ -1,0 +1,115 @@
+import json
+import multiprocessing
+import threading
+from collections import OrderedDict, defaultdict
+from datetime import date
+from decimal import Decimal
+from types import MappingProxyType
+
+import pytest
+
+from oplog import api, layout, limits
+from oplog.errors import SyncStopped
+from tests.support.destinations import values
+from tests.support.engine import Script, sync, warehouse
+
+MONEY = {"type": "DECIMAL", "precision": 5, "scale": 2}
+
+
+def nested(depth):
+    return json.loads("[" * depth + "]" * depth)
+
+
+@pytest.mark.parametrize("rows_before_compiling", [1, 1000], ids=["compiled", "exact"])
+def test_a_refused_value_raises_and_logs_no_operation(rows_before_compiling, tmp_path, monkeypatch):
+    monkeypatch.setattr(layout, "_ROWS_BEFORE_COMPILING", rows_before_compiling)
+    columns = {"n": "INT", "m": MONEY, "at": "UTC_DATETIME", "day": "NAIVE_DATE", "j": "JSON", "s": "STRING", "u": None}
+    refused = [
+        ({"n": 2**31}, ValueError),
+        ({"n": 1.5}, TypeError),
+        ({"m": Decimal("1.5")}, TypeError),
+        ({"m": "NaN"}, ValueError),
+        ({"at": "2026-02-29T00:00:00Z"}, ValueError),
+        ({"at": 1700000000}, AttributeError),
+        ({"day": "2026-04-31"}, ValueError),
+        ({"j": [{1, 2}]}, TypeError),
+        ({"j": {"d": date.today()}}, TypeError),
+        ({"j": nested(limits.JSON_DEPTH_MAX + 1)}, ValueError),
+        ({"s": "\ud800"}, UnicodeEncodeError),
+        ({"u": "\ud800"}, UnicodeEncodeError),
+        ({"u": [b"bytes"]}, TypeError),
+        ({5: "a name that is not text"}, TypeError),
+    ]
+
+    def calls(sink, state):
+        sink.upsert("t", dict.fromkeys(columns) | {"id": 0, "j": nested(limits.JSON_DEPTH_MAX)})
+        for row, error in refused:
+            with pytest.raises(error):
+                sink.upsert("t", {"id": 1, **row})
+
+    tables = [{"table": "t", "primary_key": ["id"], "columns": {name: kind for name, kind in columns.items() if kind}}]
+    result = sync(Script(calls, tables), tmp_path)
+    assert (result.traceback, result.counts.upserts) == ("", 1)
+    assert list(values(warehouse(tmp_path), column="n")) == [0]
+
+
+def test_any_mapping_is_a_row_and_is_left_as_it_was(tmp_path, monkeypatch):
+    monkeypatch.setattr(layout, "_ROWS_BEFORE_COMPILING", 1)
+    sparse = defaultdict(list, id=3)
+    rows = [{"id": 1, "v": "a"}, OrderedDict(v="b", id=2), sparse, MappingProxyType({"v": "d", "id": 4})]
+    sync(Script(lambda sink, state: [sink.upsert("t", row) for row in rows]), tmp_path)
+    assert values(warehouse(tmp_path)) == {1: "a", 2: "b", 3: None, 4: "d"}
+    assert sparse == {"id": 3}
+
+
+def test_an_error_fails_the_sync_whatever_is_caught(tmp_path):
+    def calls(sink, state):
+        sink.upsert("t", {"id": 1, "v": "a"})
+        for call in (lambda: sink.error("quota is used up", "the trace"), lambda: sink.checkpoint({"n": 1})):
+            with pytest.raises(SyncStopped):
+                call()
+
+    result = sync(Script(calls), tmp_path)
+    assert (result.outcome, result.error, result.traceback) == ("failed", "quota is used up", "the trace")
+    assert result.tables() == {}
+
+
+def test_each_threads_order_is_kept_across_tables_and_checkpoints(tmp_path, monkeypatch):
+    monkeypatch.setattr("oplog.recorder.BUFFER_BYTES", 2000)
+
+    def emit(sink, thread):
+        for step in range(2000):
+            sink.upsert("ab"[step % 2], {"thread": thread, "step": step})
+            if step % 500 == 0:
+                sink.checkpoint({})
+
+    def calls(sink, state):
+        threads = [threading.Thread(target=emit, args=[sink, thread]) for thread in range(8)]
+        [thread.start() for thread in threads]
+        [thread.join() for thread in threads]
+
+    assert sync(Script(calls, []), tmp_path, takes_turn=lambda: False).counts.upserts == 16_000
+    steps = defaultdict(list)
+    for operation in api.open_log(project=tmp_path):
+        steps[operation.data["thread"]].append(operation.data["step"])
+    assert list(steps.values()) == [list(range(2000))] * 8
+
+
+def test_operations_after_the_run_are_refused(tmp_path):
+    sinks = []
+    sync(Script(lambda sink, state: sinks.append(sink)), tmp_path)
+    with pytest.raises(RuntimeError, match="has ended"):
+        sinks[0].upsert("t", {"id": 1})
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_cannot_emit_rows_that_would_be_lost(tmp_path):
+    def calls(sink, state):
+        worker = multiprocessing.get_context("fork").Process(target=sink.upsert, args=["t", {"id": 1}])
+        worker.start()
+        worker.join()
+        sink.upsert("t", {"id": 2, "v": worker.exitcode})
+
+    assert sync(Script(calls), tmp_path).succeeded
+    assert values(warehouse(tmp_path)) == {2: 1}

@@ -1,0 +1,36 @@
+"""The long simulation: python -m tests.simulation [faults] [damage] [kills]"""
+
+import sys
+from collections import Counter
+
+from tests.simulation.damage import check_every_byte
+from tests.simulation.faults import scenarios
+from tests.simulation.kills import check_kills
+
+SEEDS = range(6)
+KILLS_EACH = 4, 26  # Projects, and kills in each.
+
+
+def faults():
+    counts = Counter()
+    for scenario in (scenario for seed in SEEDS for scenario in scenarios(seed)):
+        scenario.check()
+        counts[scenario.fault] += 1
+    print(f"{counts.total()} fault scenarios hold: {dict(counts)}", flush=True)
+
+
+def damage():
+    for is_sealed in (False, True):
+        print(f"{check_every_byte(is_sealed, recovers_every=10)} spoiled logs hold; sealed: {is_sealed}", flush=True)
+
+
+def kills():
+    projects, each = KILLS_EACH
+    for iceberg in (False, True):
+        counts = sum((check_kills(seed, each, iceberg) for seed in range(projects)), Counter())
+        print(f"{projects * each} kills hold in {'Iceberg' if iceberg else 'DuckDB'}: {dict(counts)}", flush=True)
+
+
+for part in (faults, damage, kills):
+    if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+        part()

@@ -1,0 +1,63 @@
+"""A sample of the long simulation, and proof that it can fail."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from unittest.mock import patch
+
+import pytest
+
+from oplog.log.appender import Appender
+from oplog.model import Position
+from tests.simulation.damage import check_every_byte
+from tests.simulation.disk import FaultyFile
+from tests.simulation.faults import scenarios
+from tests.simulation.kills import check_kills
+from writers.duckdb.writer import DuckDBWriter
+
+
+@pytest.mark.parametrize("seed", [0, 5])
+def test_faults_lose_no_checkpoint_and_apply_none_twice(seed):
+    assert len([scenario.check() for scenario in scenarios(seed, every=17)]) > 10
+
+
+@pytest.mark.parametrize("is_sealed", [False, True], ids=["plain", "sealed"])
+def test_every_cut_and_every_flipped_byte(is_sealed):
+    assert check_every_byte(is_sealed, recovers_every=701) > 2000
+
+
+@pytest.mark.parametrize("iceberg", [False, True], ids=["duckdb", "iceberg"])
+def test_killed_processes(iceberg):
+    assert check_kills(1, 4, iceberg).total() >= 4
+
+
+def test_it_fails_without_the_sync_at_a_checkpoint(monkeypatch):
+    sync = Appender.sync
+
+    def without_the_sync(appender, *, settle=False):
+        with nullcontext() if settle else patch.object(FaultyFile, "sync"):
+            sync(appender, settle=settle)
+
+    monkeypatch.setattr(Appender, "sync", without_the_sync)
+    with pytest.raises(AssertionError, match=r"does not start|was lost"):
+        for scenario in scenarios(0, every=3):
+            if scenario.fault == "power cut":
+                scenario.check()
+
+
+def test_it_fails_on_a_disk_that_ignores_syncs(monkeypatch):
+    monkeypatch.setattr(FaultyFile, "sync", lambda self: None)
+    with pytest.raises(AssertionError, match=r"does not start|was lost"):
+        next(scenarios(0)).check()
+
+
+def test_it_fails_without_the_position_check(monkeypatch):
+    """The writer knows only of the commits that it has made itself."""
+    contents = DuckDBWriter.contents
+
+    def forgetful(writer):
+        return replace(contents(writer), position=getattr(writer, "position", Position()))
+
+    monkeypatch.setattr(DuckDBWriter, "contents", forgetful)
+    monkeypatch.setattr(DuckDBWriter, "_move_position", lambda self, _, c: setattr(self, "position", c.position))
+    with pytest.raises(AssertionError, match="applied twice"):
+        next(scenarios(0)).check()
