@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-KEPT_BYTES_MAX = 4 << 30
+KEPT_BYTES_MAX = 2 << 30
 _IN_MEMORY_BYTES_MAX = 64 << 20
 
 

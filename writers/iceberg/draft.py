@@ -1,7 +1,7 @@
 """Writes the files of one table's next version, and gathers the updates that would commit it."""
 
 import secrets
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import count
@@ -76,8 +76,11 @@ class Draft:
             if not now or all(snapshot["snapshot-id"] != ours for snapshot in now.snapshots):
                 self.table.storage.delete(self._written)
 
-    def _delete(self, rows_by_file: Mapping[DataFile, BitMap], snapshot: Json) -> tuple[list[Entry], list[Entry]]:
+    def _delete(self, rows_by_file: dict[DataFile, BitMap], snapshot: Json) -> tuple[list[Entry], list[Entry]]:
         """The files to add and to remove. Each data file keeps one delete file, which replaces the one before."""
+        rows_by_file = {
+            file: BitMap() for file in self.table.data_files if self._shares_a_delete_file(file)
+        } | rows_by_file
         added, removed = [], self._needless_delete_files(rows_by_file)
         for file, rows in rows_by_file.items():
             rows = rows | self.table.deleted(file)
@@ -90,8 +93,11 @@ class Draft:
             added.append(Entry.new(DataFileContent.POSITION_DELETES, location, encoded, snapshot))
         return added, removed
 
+    def _shares_a_delete_file(self, file: DataFile) -> bool:
+        """Another writer's may span data files. It is split up, or rows would be counted as deleted twice."""
+        return any(len(self.table.targets(entry)) > 1 for entry in self.table.delete_files.get(file.entry.location, ()))
+
     def _needless_delete_files(self, superseded: Iterable[DataFile]) -> list[Entry]:
-        """Another writer's delete file may span data files, and stays while any of them needs it."""
         table = self.table
         needy = {file.entry.location for file in set(table.data_files).difference(superseded)}
         return [entry for entry in table.entries if not entry.is_data and needy.isdisjoint(table.targets(entry))]

@@ -137,7 +137,7 @@ class LocalCatalog:
         return self._folder.joinpath(*map(_folder_name, table)).as_posix()
 
     def where(self, namespaces: Sequence[str], example: TableName | None) -> str:
-        uri = f"sqlite:///{(self._folder / CATALOG_FILE).as_posix()}"
+        uri = "sqlite:///" + (self._folder / CATALOG_FILE).as_posix().replace("%", "%25").replace("?", "%3F")
         line = (
             f"The data is in the Iceberg catalog in {self._folder}, namespace {', '.join(namespaces)}. "
             f"Open it with pyiceberg: load_catalog('oplog', uri={uri!r})"

@@ -9,6 +9,7 @@ from concurrent.futures import Executor
 from functools import cached_property, partial
 from typing import Any
 from urllib.parse import quote
+from uuid import uuid4
 
 from oplog.errors import Conflict, OplogError, Unavailable, Unloadable
 from oplog.model import TableName
@@ -33,7 +34,7 @@ class RestClient:
         self._http = Http(settings, secrets)
         self._access = Access(settings, self._describe_again)
         self._storages: dict[TableName, Storage] = {}
-        self._staged_schemas: dict[TableName, Json] = {}
+        self._stagings: dict[TableName, Json] = {}
         self._has_transactions = True
 
     def namespaces(self) -> list[str]:
@@ -59,21 +60,26 @@ class RestClient:
 
     def load(self, table: TableName) -> Metadata | None:
         reply = self._call("GET", _path(*table), what=f"table {table}", expected=[404])
-        return Metadata(self._described(table, reply)) if reply.is_ok else None
+        if reply.is_ok:
+            return Metadata(self._described(table, reply))
+        if "/" in table.name and not _lacks_an_object(reply):  # It took the name for two parts of a path.
+            raise self._refusal(Unloadable, f"table {table}", reply)
+        return None
 
     def stage(self, table: TableName, schema: Json) -> Metadata:
         properties = NEW_TABLE_PROPERTIES | {"format-version": "2"}
         body = {"name": table.name, "schema": schema, "properties": properties, "stage-create": True}
-        reply = self._call("POST", f"{_path(table.schema)}/tables", body, what=f"the new table {table}")
-        self._staged_schemas[table] = schema
-        return Metadata(self._described(table, reply), is_staged=True)
+        staged = self._stage(table, body)
+        # Readers take a location for a URI, which ends at such a character.
+        if re.search("[#?]", staged.location):
+            staged = self._stage(table, body | {"location": f"{re.sub('[#?]', '_', staged.location)}-{uuid4().hex}"})
+        return staged
 
     def commit(self, commit: TableCommit) -> Metadata:
         what = f"the commit to table {commit.table}"
         reply = self._call("POST", _path(*commit.table), _request(commit), what=what, expected=[404])
-        if reply.status == 404:
-            is_unknown = commit.base.is_staged and not _lacks_an_object(reply)
-            raise self._refusal(Unloadable if is_unknown else Conflict, what, reply)
+        if not reply.is_ok:
+            raise self._refusal(Conflict, what, reply)
         return Metadata(self._field(reply, "metadata"))
 
     def commit_together(self, commits: Sequence[TableCommit]) -> list[Metadata] | None:
@@ -176,14 +182,22 @@ class RestClient:
         self._http.keep_secret(self._access.note(table, self._config, reply.json))
         return metadata
 
+    def _stage(self, table: TableName, body: Json) -> Metadata:
+        reply = self._call("POST", f"{_path(table.schema)}/tables", body, what=f"the new table {table}")
+        staged = Metadata(self._described(table, reply), is_staged=True)
+        self._stagings[table] = body | {"location": staged.location}
+        return staged
+
     def _describe_again(self, table: TableName) -> None:
-        if not self.load(table) and table in self._staged_schemas:
-            self.stage(table, self._staged_schemas[table])
+        """A table that is only staged cannot be loaded, but it can be staged again in the same place."""
+        if not self.load(table) and table in self._stagings:
+            self._stage(table, self._stagings[table])
 
 
 def _path(namespace: str, table: str | None = None) -> str:
     if {namespace, table} & {".", ".."} or "\x1f" in namespace:
-        raise Unloadable(f"a REST catalog cannot be asked for the name {namespace!r}, {table!r}. Choose another.")
+        name = ".".join(map(repr, filter(None, (namespace, table))))
+        raise Unloadable(f"the name {name} cannot be part of a request to a REST catalog. Choose another.")
     return f"namespaces/{quote(namespace, safe='')}" + (f"/tables/{quote(table, safe='')}" if table else "")
 
 

@@ -10,10 +10,9 @@ import pyarrow as pa
 from pyarrow.fs import FileSystem
 
 from oplog.errors import Unloadable
-from writers import uploads
+from writers.uploads import sync_folder
 
 _S3_SCHEMES = ("s3", "s3a", "s3n")
-_S3_KEY_BYTES_MAX = 1024
 _IN_BACKGROUND_BYTES_MAX = 8 << 20
 
 
@@ -23,11 +22,11 @@ class Storage:
     def __init__(self, threads: Executor, s3: Callable[[], FileSystem] | None = None) -> None:
         self._threads = threads
         self._s3 = s3
-        self._writes: list[Future[None]] = []
+        self._writes: list[Future[object]] = []
         self._unsynced_folders: set[Path] = set()
 
     def open(self, location: str) -> pa.NativeFile:
-        filesystem, path = self._resolve(location)
+        filesystem, path = self.resolve(location)
         return filesystem.open_input_file(path) if filesystem else pa.OSFile(path)
 
     def read(self, location: str) -> bytes:
@@ -36,9 +35,9 @@ class Storage:
 
     def write(self, location: str, content: bytes | pa.Buffer) -> None:
         """A new file, which is there and durable only after `flush`. A commit's many small files go side by side."""
-        filesystem, path = self._resolve(location)
+        filesystem, path = self.resolve(location)
         if filesystem:
-            self._writes.append(self._threads.submit(_write_object, filesystem, path, content))
+            self._writes.append(self._threads.submit(write_object, filesystem, path, [content]))
         else:
             self._make_folder(Path(path).parent)
             self._writes.append(self._threads.submit(_write_file, path, content))
@@ -46,7 +45,7 @@ class Storage:
             self.flush()
 
     def flush(self) -> None:
-        self._writes += [self._threads.submit(uploads.sync_folder, folder) for folder in self._unsynced_folders]
+        self._writes += [self._threads.submit(sync_folder, folder) for folder in self._unsynced_folders]
         writes, self._writes, self._unsynced_folders = self._writes, [], set()
         wait(writes)
         for write in writes:
@@ -55,26 +54,11 @@ class Storage:
     def delete(self, locations: Iterable[str]) -> None:
         with suppress(OSError):  # Whoever flushes next is not to hear of a file that nobody wants.
             self.flush()
-        for _ in self._threads.map(lambda place: _delete(*place), list(map(self._resolve, locations))):
+        for _ in self._threads.map(lambda place: _delete(*place), list(map(self.resolve, locations))):
             pass
 
-    def put_upload(self, table_location: str, path: str, chunks: Iterable[bytes]) -> None:
-        filesystem, root = self._resolve(f"{table_location}/uploads")
-        if not filesystem:
-            uploads.put_local(Path(root), uploads.safe_parts(path), chunks)
-            return
-        # A stream that fails halfway is completed all the same, so it must not be written under the file's name.
-        partial = f"{root}.partial/{os.urandom(8).hex()}"
-        try:
-            with filesystem.open_output_stream(partial, compression=None) as stream:
-                for chunk in chunks:
-                    stream.write(chunk)
-            filesystem.copy_file(partial, "/".join([root, *uploads.safe_parts(path)]))
-        finally:
-            with suppress(OSError):
-                filesystem.delete_file(partial)
-
-    def _resolve(self, location: str) -> tuple[FileSystem | None, str]:
+    def resolve(self, location: str) -> tuple[FileSystem | None, str]:
+        """The path in S3's file system, or else on this machine."""
         if (path := local_path(location)) is not None:
             return None, path
         scheme, _, key = location.partition("://")
@@ -96,18 +80,6 @@ def local_path(location: str) -> str | None:
     return None if "://" in location else location
 
 
-def check_uploads(files: Iterable[tuple[str, str]]) -> None:
-    """Each is a table's location and an upload's path."""
-    local = []
-    for location, path in files:
-        parts = uploads.safe_parts(path)
-        if (folder := local_path(location)) is not None:
-            local.append((Path(folder, "uploads"), parts))
-        elif len("/".join([*location.split("/")[3:], "uploads", *parts]).encode()) > _S3_KEY_BYTES_MAX:
-            raise Unloadable(f"cannot upload to {path}: the path is too long for S3. Give the file another path.")
-    uploads.check_local(local)
-
-
 def _write_file(path: str, content: bytes | pa.Buffer) -> None:
     with open(path, "xb") as file:
         file.write(content)
@@ -115,9 +87,10 @@ def _write_file(path: str, content: bytes | pa.Buffer) -> None:
         os.fsync(file.fileno())
 
 
-def _write_object(filesystem: FileSystem, path: str, content: bytes | pa.Buffer) -> None:
+def write_object(filesystem: FileSystem, path: str, chunks: Iterable[bytes | pa.Buffer]) -> int:
+    """Returns its size."""
     with filesystem.open_output_stream(path, compression=None) as stream:
-        stream.write(content)
+        return sum(map(stream.write, chunks))
 
 
 def _delete(filesystem: FileSystem | None, path: str) -> None:

@@ -1,7 +1,7 @@
 """One version of a table: its shape, its files, and the rows in them."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -96,7 +96,7 @@ class Table:
                 found.setdefault(location, []).append(entry)
         return found
 
-    def targets(self, delete_file: Entry) -> Iterable[str]:
+    def targets(self, delete_file: Entry) -> Collection[str]:
         bounds = delete_file.file.lower_bounds, delete_file.file.upper_bounds
         lower, upper = ((bound or {}).get(parquet.DELETED_PATH_ID) for bound in bounds)
         return [lower.decode()] if lower and lower == upper else self._deleted_by(delete_file).keys()

@@ -33,6 +33,7 @@ class View:
         self._tables: dict[TableName, Table | OplogError | None] = {}
         self._survey(self.namespaces.listed())
         self._survey(self.namespaces.unlisted(self._naming()))
+        self._try_storage()
 
     def contents(self) -> Contents:
         home = self.namespaces.home
@@ -65,6 +66,12 @@ class View:
     def _naming(self) -> Naming | None:
         has_tables = any(name.schema == self.namespaces.home for name in self._tables)
         return next(iter(self.written.values()), None) or self.namespaces.naming(has_tables)
+
+    def _try_storage(self) -> None:
+        """So that credentials that S3 does not take are known before a connector runs."""
+        table = self.table(min(self.marks)) if self.marks else None
+        if table and table.metadata.snapshot:
+            table.storage.read(table.metadata.snapshot["manifest-list"])
 
     def _survey(self, namespaces: Iterable[str]) -> None:
         def tables_in(namespace: str) -> list[TableName]:

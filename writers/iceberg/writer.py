@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from oplog.errors import Conflict, Unavailable, Unloadable
 from oplog.model import Position, TableName
-from writers.iceberg import schemas, storage
+from writers.iceberg import schemas, uploads
 from writers.iceberg.catalog import Catalog
 from writers.iceberg.draft import Draft
 from writers.iceberg.finder import Finder
@@ -37,6 +37,8 @@ class IcebergWriter:
         self._known: dict[TableName, Known] = {}
         self._view: View | None = None
         self._tables_read: dict[TableName, Metadata] = {}
+        self._tables_with_uploads: set[TableName] = set()
+        self._tables_known_to_take_uploads: set[TableName] = set()
 
     def contents(self) -> Contents:
         self._tables_read.clear()
@@ -60,6 +62,7 @@ class IcebergWriter:
                 raise Conflict(f"the destination is no longer at checkpoint {changes.previous.number}")
             self._check_tables_only_read(changes)
             if not changes.tables:
+                self._check_stores(view, [])
                 return self._move_position(view, changes)
             view.namespaces.prepare((change.table.schema for change in changes.tables), changes.naming)
             drafts = [Draft(self._base(view, change)) for change in changes.tables]
@@ -69,23 +72,19 @@ class IcebergWriter:
                     draft.put(change, changes.position.number)
                 for draft in drafts:
                     draft.table.storage.flush()
+                self._check_stores(view, drafts)
             self._commit_drafts(view, drafts, changes)
         return changes.position
 
     def check_files(self, files: Sequence[tuple[TableName, str]]) -> None:
+        self._tables_with_uploads = {table for table, _ in files}
         with self.viewing() as view:
-            storage.check_uploads(
-                (
-                    stored.metadata.location if (stored := view.table(table)) else self.catalog.likely_location(table),
-                    path,
-                )
-                for table, path in files
-            )
+            uploads.check_paths((self._location(view, table), path) for table, path in files)
 
     def put_file(self, table: TableName, path: str, chunks: Iterable[bytes]) -> None:
         with self.viewing() as view:
             if stored := view.table(table):  # Else the user has dropped it since, and its files have no place.
-                stored.storage.put_upload(stored.metadata.location, path, chunks)
+                uploads.put(stored, path, chunks)
 
     def where(self, tables: Sequence[TableName]) -> str:
         namespaces = list(dict.fromkeys(table.schema for table in tables)) or [self.default_schema]
@@ -117,6 +116,9 @@ class IcebergWriter:
                 self._finder.close()
                 raise Unavailable(self.catalog.masked(f"cannot use the tables' files: {error}")) from None
             raise
+
+    def _location(self, view: View, table: TableName) -> str:
+        return stored.metadata.location if (stored := view.table(table)) else self.catalog.likely_location(table)
 
     def _base(self, view: View, change: TableChange) -> Table:
         if (stored := view.table(change.table)) is None:
@@ -153,6 +155,14 @@ class IcebergWriter:
             now = self.catalog.load(table)
             if not now or now.version != self._tables_read[table].version:
                 raise Conflict(f"another writer changed table {table} first")
+
+    def _check_stores(self, view: View, drafts: Sequence[Draft]) -> None:
+        """The rest of `check_files`, which has to wait until new tables have a location."""
+        drafted = {draft.table.name: draft.table for draft in drafts}
+        for name in self._tables_with_uploads - self._tables_known_to_take_uploads:
+            if table := drafted.get(name) or view.table(name):
+                uploads.check_store(table)
+                self._tables_known_to_take_uploads.add(name)
 
     def _move_position(self, view: View, changes: ChangeSet) -> Position:
         """With no snapshot, in any one table. Else operations that changed nothing would seem never to have come."""

@@ -1,0 +1,36 @@
+from contextlib import closing
+
+import pytest
+
+from tests.iceberg.proxy import Proxy
+from tests.iceberg.support import rest
+from writers.destination import LocalIceberg
+
+
+@pytest.fixture
+def lake(tmp_path):
+    return LocalIceberg(str(tmp_path / "lake"))
+
+
+@pytest.fixture(params=["local", "rest"])
+def iceberg(request, lake):
+    """A new, empty Iceberg destination of each kind."""
+    return lake if request.param == "local" else rest(request.getfixturevalue("rest_settings"))
+
+
+@pytest.fixture
+def direct(rest_settings):
+    """A new namespace in the REST catalog."""
+    return rest(rest_settings)
+
+
+@pytest.fixture
+def proxy(rest_settings):
+    with closing(Proxy(rest_settings)) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def proxied(rest_settings, proxy):
+    """The settings of `direct`, by way of the proxy."""
+    return rest_settings | {"uri": proxy.catalog.uri}

@@ -1,0 +1,103 @@
+"""SeaweedFS on loopback: a real REST catalog and a real S3 store, shared by all the processes of one test run."""
+
+import json
+import os
+import random
+import signal
+import socket
+import subprocess
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import pytest
+import requests
+
+from tests.iceberg.signing import signed_headers
+
+INSTALLED = Path(os.environ.get("OPLOG_TEST_CATALOG") or Path.home() / ".cache/oplog/catalog")
+KEY, SECRET = "testkey", "testsecret"
+_START_SECONDS_MAX = 90
+_GRPC_OFFSET = 10_000
+
+
+def settings(folder):
+    """A destination file's content, less the namespace. The first to ask starts the server, with `folder` for data."""
+    if not (INSTALLED / "seaweedfs/bin/weed").exists():
+        stop_test = pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip
+        stop_test("this needs a REST catalog: run .ci/install-catalog")
+    import fcntl
+
+    with open(folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "pid").exists():
+            (folder / "settings.json").write_text(json.dumps(_start(folder)))
+    assert (folder / "settings.json").exists(), f"the server did not start:\n{_log_tail(folder)}"
+    return json.loads((folder / "settings.json").read_text())
+
+
+def stop(folder):
+    with suppress(FileNotFoundError, ProcessLookupError):
+        os.kill(int((folder / "pid").read_text()), signal.SIGKILL)
+
+
+def _start(folder):
+    master, volume, filer, s3, catalog = _free_ports(5)
+    command = [INSTALLED / "seaweedfs/bin/weed"]
+    if (qemu := INSTALLED / "qemu/usr").exists():
+        command = [qemu / "bin/qemu-x86_64-static", "-L", qemu / "x86_64-linux-gnu", *command]
+    # Without -ip it advertises the machine's own address.
+    options = f"""
+        server -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.peers=none
+        -master.port={master} -volume.port={volume} -filer.port={filer} -s3 -s3.port={s3} -s3.port.iceberg={catalog}
+        -master.volumeSizeLimitMB=1024 -volume.max=64 -volume.preStopSeconds=0
+    """
+    variables = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET, "S3TABLES_DEFAULT_BUCKET": "lake"}
+    with open(folder / "server.log", "w") as log:
+        server = subprocess.Popen(
+            [*command, *options.split()],
+            cwd=folder,
+            env=os.environ | variables,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+        )
+    (folder / "pid").write_text(str(server.pid))
+    uri, endpoint = f"http://127.0.0.1:{catalog}", f"http://127.0.0.1:{s3}"
+    deadline = time.monotonic() + _START_SECONDS_MAX
+    while not _made_warehouse(uri, endpoint):
+        assert server.poll() is None and time.monotonic() < deadline, f"the server did not start:\n{_log_tail(folder)}"
+        time.sleep(0.2)
+    return {
+        "uri": uri,
+        "warehouse": "lake",
+        "s3.region": "us-east-1",
+        "s3.endpoint": endpoint,
+        "s3.force-virtual-addressing": False,
+        "s3.access-key-id": KEY,
+        "s3.secret-access-key": SECRET,
+    }
+
+
+def _made_warehouse(uri, endpoint):
+    """The warehouse has to be a table bucket."""
+    body, url = b'{"name": "lake"}', f"{endpoint}/buckets"
+    headers = signed_headers("PUT", url, KEY, SECRET, service="s3tables", body=body)
+    with suppress(requests.RequestException):
+        requests.get(f"{uri}/v1/config", timeout=5).raise_for_status()
+        return requests.put(url, body, headers=headers | {"Content-Type": "application/x-amz-json-1.1"}, timeout=30).ok
+    return False
+
+
+def _free_ports(count):
+    """Each service also takes a second port, further up. All lie below those that the system hands out."""
+    while True:
+        ports = random.SystemRandom().sample(range(12_000, 22_000), count)
+        with suppress(OSError), ExitStack() as held:
+            for port in (*ports, *(port + _GRPC_OFFSET for port in ports)):
+                held.enter_context(socket.create_server(("127.0.0.1", port)))
+            return ports
+
+
+def _log_tail(folder):
+    return (folder / "server.log").read_text(errors="replace")[-2000:]

@@ -1,0 +1,89 @@
+"""An Iceberg destination as others see it: through pyiceberg's own catalogs and readers."""
+
+from contextlib import closing
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from pyarrow.fs import FileSelector
+from pyiceberg.catalog.rest import RestCatalog as PyicebergRestCatalog
+from pyiceberg.catalog.sql import SqlCatalog
+
+from tests.support.engine import Script
+from writers.destination import LocalIceberg, open_iceberg
+from writers.iceberg import upkeep
+from writers.iceberg.settings import checked_catalog
+
+TWO_TABLES = [{"table": name, "primary_key": ["id"]} for name in ("t", "u")]
+
+
+def rest(settings, **changes):
+    """A destination with these settings. None removes one."""
+    return checked_catalog({name: value for name, value in (settings | changes).items() if value is not None}, {})
+
+
+def namespace_of(destination):
+    return "tester" if isinstance(destination, LocalIceberg) else destination.settings["namespace"]
+
+
+def catalog_of(destination):
+    if isinstance(destination, LocalIceberg):
+        Path(destination.folder).mkdir(exist_ok=True)
+        uri = f"sqlite:///{destination.folder}/catalog.db".replace("%", "%25")
+        return SqlCatalog("oplog", uri=uri, warehouse=destination.folder)
+    return PyicebergRestCatalog("test", **destination.settings)
+
+
+def load(destination, name="t"):
+    return catalog_of(destination).load_table((namespace_of(destination), name))
+
+
+def scanned(table, column="v", **scan):
+    """One column of the live rows, by `id`."""
+    rows = table.scan(**scan).to_arrow().to_pylist()
+    assert len({row["id"] for row in rows}) == len(rows), "a key is there twice"
+    return {row["id"]: row[column] for row in rows if not row["_fivetran_deleted"]}
+
+
+def checkpoints_in(table):
+    """For each snapshot that was made for rows, its checkpoint."""
+    snapshots = sorted(table.snapshots(), key=lambda snapshot: snapshot.sequence_number)
+    return [int(snapshot.summary["oplog.checkpoint"]) for snapshot in snapshots if snapshot.summary["oplog.checkpoint"]]
+
+
+def files_under(table, folder):
+    """The locations of the files that lie in one of the table's folders."""
+    location = urlsplit(table.location())
+    path = f"{location.netloc}{location.path}/{folder}"
+    found = table.io.fs_by_scheme(location.scheme or "file", location.netloc).get_file_info(
+        FileSelector(path, True, True)
+    )
+    return {f"{table.location()}/{folder}{file.path.removeprefix(path)}" for file in found if file.is_file}
+
+
+def maintained(destination, scratch, age_seconds=-60):
+    """By default every snapshot that can expire does."""
+    with closing(open_iceberg(destination, "", scratch)) as writer:
+        return list(upkeep.maintain(writer, age_seconds))
+
+
+def pages_of_two_tables(count, fetched=None):
+    """Each page adds its row to t and to u, and counts itself in row 0 of each."""
+
+    def calls(sink, state):
+        for page in range(state.get("page", 0) + 1, state.get("page", 0) + count + 1):
+            if fetched is not None:
+                fetched.append(page)
+            for table in ("t", "u"):
+                sink.upsert(table, {"id": page, "v": page})
+                sink.upsert(table, {"id": 0, "v": page})
+            sink.checkpoint({"page": page})
+
+    return Script(calls, TWO_TABLES)
+
+
+def has_pages(destination, count):
+    """Both tables have these pages, each by one snapshot."""
+    tables = [load(destination, name) for name in ("t", "u")]
+    rows, checkpoints = {0: count} | {page: page for page in range(1, count + 1)}, list(range(1, count + 1))
+    assert [(scanned(table), checkpoints_in(table)) for table in tables] == [(rows, checkpoints)] * 2
+    return True

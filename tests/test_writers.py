@@ -1,0 +1,199 @@
+"""What every writer promises, whatever its destination."""
+
+from contextlib import ExitStack, closing
+from datetime import date, datetime, timezone
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+
+from oplog import model
+from oplog.errors import Conflict, Unloadable
+from oplog.model import DOUBLE, FLOAT, INT, LONG, SHORT, STRING, Position, TableName, decimal
+from writers.destination import open_writer
+from writers.protocol import ChangeSet, Contents, Shape, TableChange
+from writers.rows import Rows
+
+PLAIN = Shape({"id": INT, "v": STRING}, ("id",))
+SAMPLES = {
+    model.BOOLEAN: [False, True],
+    SHORT: [-(2**15), 7],
+    INT: [-(2**31), 2**31 - 1],
+    LONG: [-(2**63), 2**63 - 1],
+    FLOAT: [-0.5, float("inf")],
+    DOUBLE: [-1e300, 0.1],
+    decimal(5, 2): [Decimal("-1.28"), Decimal("999.99")],
+    decimal(18, 0): [Decimal(-(10**17)), Decimal(128)],
+    decimal(38, 10): [Decimal("-1234567890123456789012345678.0123456789"), Decimal("0.0000000001")],
+    model.NAIVE_DATE: [date(1, 1, 1), date(9999, 12, 31)],
+    model.NAIVE_DATETIME: [datetime(1969, 12, 31, 23, 59, 59, 999_999), datetime(2026, 1, 2)],
+    model.UTC_DATETIME: [datetime(1900, 1, 1, tzinfo=timezone.utc), datetime(2026, 1, 2, tzinfo=timezone.utc)],
+    STRING: ["", "naïve\0☃" * 2000],
+    model.JSON: ['{"a":1}', "[]"],
+    model.BINARY: [b"", b"\x00\xff"],
+}
+
+
+class Session:
+    """A writer, with tables by short names and rows as tuples."""
+
+    def __init__(self, writer):
+        self.writer = writer
+
+    def name(self, name):
+        return name if isinstance(name, TableName) else TableName(self.writer.default_schema, name)
+
+    def change(self, table, shape, *rows, replaces_all=False):
+        return TableChange(self.name(table), shape, as_rows(shape, rows), replaces_all)
+
+    def commit(self, *changes, naming="fivetran", options=""):
+        previous = self.writer.contents().position
+        position = Position(previous.number + 1, f"hash {previous.number + 1}")
+        return self.writer.commit(ChangeSet(previous, position, naming, options, changes))
+
+    def put(self, *change, **options):
+        return self.commit(self.change(*change, **options))
+
+    def rows(self, table, keys=None):
+        batches = list(self.writer.read(self.name(table), keys))
+        assert all(batch.schema == self.writer.shape(self.name(table)).arrow_schema for batch in batches)
+        return sorted((tuple(row.values()) for batch in batches for row in batch.to_pylist()), key=lambda row: row[0])
+
+
+def as_rows(shape, rows):
+    dicts = [dict(zip(shape.columns, row, strict=True)) for row in rows]
+    return Rows(shape.arrow_schema, None, [pa.RecordBatch.from_pylist(dicts, shape.arrow_schema)])
+
+
+@pytest.fixture
+def opened(destination, tmp_path):
+    """Opens the destination anew, for a log, and closes the writer before."""
+    with ExitStack() as stack:
+
+        def open_anew(log_id="a"):
+            stack.close()
+            return Session(stack.enter_context(closing(open_writer(destination, log_id, tmp_path))))
+
+        yield open_anew
+
+
+def test_a_new_destination_is_empty(opened):
+    session = opened()
+    assert session.writer.contents() == Contents()
+    assert session.writer.shape(session.name("t")) is None
+
+
+def test_a_commit_keeps_its_tables_position_naming_and_options(opened):
+    session = opened()
+    elsewhere = TableName(f"{session.writer.default_schema[::-1]}x", "u")
+    changes = session.change("t", PLAIN, (1, "a")), session.change(elsewhere, PLAIN)
+    assert session.commit(*changes, naming="source", options="--table 'it'") == Position(1, "hash 1")
+    expected = Contents(Position(1, "hash 1"), "source", "--table 'it'", frozenset({session.name("t"), elsewhere}))
+    assert session.writer.contents() == expected
+    session = opened()
+    assert session.writer.contents() == expected
+    assert (session.rows("t"), session.rows(elsewhere)) == ([(1, "a")], [])
+
+
+def test_each_log_has_its_own_position_and_shares_the_tables(opened):
+    opened("a").put("t", PLAIN, (1, "a"), (2, "a"))
+    session = opened("b")
+    assert session.writer.contents() == Contents(naming="fivetran", tables=frozenset({session.name("t")}))
+    session.put("t", PLAIN, (2, "b"))
+    session.put("t", PLAIN, (3, "b"))
+    session = opened("a")
+    assert session.writer.contents().position.number == 1
+    assert session.rows("t") == [(1, "a"), (2, "b"), (3, "b")]
+
+
+def test_a_commit_that_changes_no_table_moves_the_position(opened):
+    session = opened()
+    session.put("t", PLAIN, (1, "a"))
+    assert session.commit() == opened().writer.contents().position == Position(2, "hash 2")
+
+
+def test_a_commit_from_another_position_changes_nothing(opened):
+    session = opened()
+    session.put("t", PLAIN, (1, "a"))
+    for previous in (Position(), Position(1, "another hash")):
+        with pytest.raises(Conflict):
+            session.writer.commit(
+                ChangeSet(previous, Position(2, "x"), "fivetran", "", [session.change("t", PLAIN, (1, "b"))])
+            )
+    assert (session.writer.contents().position.number, session.rows("t")) == (1, [(1, "a")])
+
+
+def test_every_type_comes_back_as_it_went(opened):
+    shape = Shape({"id": INT} | {f"c {kind}": kind for kind in SAMPLES}, ("id",))
+    rows = [(place, *(values[place] for values in SAMPLES.values())) for place in (0, 1)] + [
+        (2, *[None] * len(SAMPLES))
+    ]
+    opened().put("t", shape, *rows)
+    session = opened()
+    assert (session.writer.shape(session.name("t")), session.rows("t")) == (shape, rows)
+
+
+def test_every_type_can_be_a_key(opened):
+    shapes = {f"t{place}": Shape({"id": kind, "v": STRING}, ("id",)) for place, kind in enumerate(SAMPLES)}
+    tables = list(zip(shapes.items(), SAMPLES.values(), strict=True))
+    session = opened()
+    session.commit(*(session.change(*table, (low, "old"), (high, "old")) for table, (low, high) in tables))
+    session = opened()
+    session.commit(*(session.change(*table, (high, "new")) for table, (_, high) in tables))
+    for (name, shape), (low, high) in tables:
+        assert session.writer.shape(session.name(name)) == shape
+        assert set(session.rows(name)) == {(low, "old"), (high, "new")}
+        assert session.rows(name, as_rows(shape, [(low, None)])) == [(low, "old")]
+
+
+def test_rows_are_read_by_whole_keys_of_wider_types(opened):
+    shape = Shape({"a": SHORT, "b": STRING, "v": INT}, ("a", "b"))
+    session = opened()
+    session.put("t", shape, (-1, "x", 1), (-1, "y", 2), (2, "x", 3), (2, "y", 4))
+    session.put("t", shape, (2, "y", 5))
+    keys = as_rows(Shape({"a": LONG, "b": STRING}, ()), [(-1, "x"), (2, "y"), (2, "y"), (2**40, "x")])
+    assert session.rows("t", keys) == [(-1, "x", 1), (2, "y", 5)]
+
+
+def test_columns_widen_and_are_added_without_the_old_rows(opened):
+    narrow = Shape({"id": INT, "s": SHORT, "f": FLOAT, "d": decimal(5, 2)}, ("id",))
+    wide = Shape({"id": LONG, "s": INT, "f": DOUBLE, "d": decimal(30, 2), "new": STRING}, ("id",))
+    opened().put("t", narrow, (1, 1, 0.5, Decimal("1.25")), (2, 2, None, None))
+    opened().put("t", wide, (2, 2**20, 0.1, Decimal(10**20), "x"), (2**40, None, None, None, None))
+    session = opened()
+    assert session.writer.shape(session.name("t")) == wide
+    assert session.rows("t") == [(1, 1, 0.5, Decimal("1.25"), None), (2, 2**20, 0.1, 10**20, "x"), (2**40, *[None] * 4)]
+
+
+def test_replacing_all_rows_may_change_types_and_the_key(opened):
+    session = opened()
+    session.put("t", PLAIN, (1, "a"), (2, "b"))
+    session.put("t", PLAIN, (2, "c"))
+    rekeyed = Shape({"id": STRING, "v": STRING}, ("v",))
+    session.put("t", rekeyed, ("1", "a"), ("2", "c"), replaces_all=True)
+    session.put("t", rekeyed, ("0", "c"))
+    session = opened()
+    assert (session.writer.shape(session.name("t")), session.rows("t")) == (rekeyed, [("0", "c"), ("1", "a")])
+
+
+def test_any_column_name_is_only_a_name(opened):
+    names = ["a.b", "a", 'say "x"', "c0", "0", "größe #?", "pos", "file_path", "select"]
+    shape = Shape(dict.fromkeys(names, INT), ("a.b",))
+    session = opened()
+    session.put("t", shape, range(9), range(10, 19))
+    session.put("t", shape, (0, *range(21, 29)))
+    assert opened().rows("t") == [(0, *range(21, 29)), tuple(range(10, 19))]
+
+
+def test_an_upload_with_too_long_a_path_is_refused_before_its_table_exists(opened):
+    session = opened()
+    session.writer.check_files([(session.name("t"), "a/b.txt")])
+    with pytest.raises(Unloadable, match="too long"):
+        session.writer.check_files([(session.name("t"), "long/" * 300 + "b.txt")])
+
+
+def test_where_names_the_first_table(opened):
+    session = opened()
+    session.put("orders", PLAIN)
+    line = session.writer.where([session.name("orders")])
+    assert "orders" in line and session.writer.default_schema in line and "\n" not in line
