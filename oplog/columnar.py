@@ -11,6 +11,7 @@ from oplog.arrow_types import arrow_type
 from oplog.lanes import lane_type
 from oplog.limits import COLUMNS_MAX, ROW_BYTES_MAX
 from oplog.model import ColumnType, SourceTable
+from oplog.values import ROW_TOO_LARGE
 
 _FRAME_BYTES = 4 << 20
 _DECIMAL_TEXT = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?$"
@@ -47,7 +48,7 @@ def _split(batch: pa.RecordBatch, table: SourceTable) -> Iterator[pa.RecordBatch
         yield from _split(batch[: batch.num_rows // 2], table)
         yield from _split(batch[batch.num_rows // 2 :], table)
     elif batch.nbytes > ROW_BYTES_MAX:
-        raise ValueError(f"a row of table {table} is past the limit of {ROW_BYTES_MAX >> 20} MB")
+        raise ValueError(f"a row of table {table} {ROW_TOO_LARGE}")
     elif batch.num_rows:
         yield batch
 

@@ -6,16 +6,18 @@ A lane is an Arrow column named `kind:source name`, null wherever the row's valu
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
-from itertools import accumulate, repeat, zip_longest
-from operator import is_
+from decimal import Decimal
+from functools import lru_cache, reduce
+from itertools import accumulate, repeat
+from operator import iadd, is_
 from typing import Any, NamedTuple, cast
 
 import pyarrow as pa
 
 from oplog.arrow_types import arrow_type
-from oplog.layout import ABSENT, Cells
 from oplog.model import ColumnType, RowOperation, SourceTable
+from oplog.row_compiler import Cells
+from oplog.values import ABSENT
 
 SEQ = "seq"
 
@@ -53,10 +55,12 @@ def encode_cells(
 ) -> bytes:
     """A frame's payload for these rows, which may be shorter than `names`."""
     lanes = {SEQ: seq_lane(seqs)}
-    columns = zip_longest(*rows, fillvalue=ABSENT)
-    next(columns)  # The layout's number.
-    for name, cells in zip(names, columns, strict=False):
-        for kind, array in _split(cells):
+    width = max(map(len, rows))
+    cells: list[Any] = reduce(iadd, rows, [])
+    if len(cells) < width * len(rows):
+        cells = reduce(iadd, (row + (ABSENT,) * (width - len(row)) for row in rows), [])
+    for place, name in zip(range(1, width), names, strict=False):
+        for kind, array in _split(cells[place::width]):
             lanes[f"{kind}:{name}"] = array
     return encode_lanes(table, operation, lanes)
 
@@ -110,8 +114,8 @@ def _read_schema(message: bytes) -> tuple[SourceTable, RowOperation, pa.Schema]:
 def _split(cells: Sequence[Any]) -> list[tuple[str, pa.Array]]:
     try:
         return list(_lanes(cells))
-    except struct.error:  # An integer past 64 bits can only be text.
-        return list(_lanes([str(cell) if type(cell) is int and cell >= 2**63 else cell for cell in cells]))
+    except struct.error:  # An integer past 64 bits can only be text. Decimal prints one of any length.
+        return list(_lanes([str(Decimal(c)) if type(c) is int and not -(2**63) <= c < 2**63 else c for c in cells]))
 
 
 def _lanes(cells: Sequence[Any]) -> Iterator[tuple[str, pa.Array]]:

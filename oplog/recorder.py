@@ -12,17 +12,17 @@ from oplog import lanes
 from oplog.buffer import Buffer
 from oplog.errors import OplogError, SyncStopped
 from oplog.failure import INTERRUPTED, Failure
-from oplog.layout import Cells, pack
 from oplog.log.appender import Appender
 from oplog.log.format import Kind
 from oplog.log.records import CallRefused, Checkpoint, Counts, RunStarted, Truncate, Uploaded, Warned
 from oplog.masking import Mask
 from oplog.model import SourceTable
 from oplog.refusals import refused_call
+from oplog.row_compiler import Cells
 from oplog.tracebacks import called_from, describe
 from oplog.upload import FileUpload
 
-BUFFER_BYTES = 1 << 20
+BUFFER_BYTES = 2 << 20
 _MESSAGE_CHARACTERS_MAX = 100_000
 
 
@@ -95,7 +95,7 @@ class Recorder:
                 self._pending.upserts += count
                 self._pending_bytes += sum(lane.nbytes for lane in own_lanes.values())
 
-    def upload(self, table: SourceTable, file: FileUpload, row: Cells) -> None:
+    def upload(self, table: SourceTable, file: FileUpload, row: Cells, row_bytes: int) -> None:
         """No other thread's checkpoint comes between the file's first byte and its row."""
         with self._lock:
             size_bytes = chunks = 0
@@ -110,7 +110,7 @@ class Recorder:
                 self._appender.record(Uploaded(table, file.path, size_bytes, chunks))
                 self._pending.file_uploads += 1
                 self.buffer.rows.append(row)
-                self.room_bytes -= len(pack(row))
+                self.room_bytes -= row_bytes
         self.flush()
 
     def truncate(self, table: SourceTable, deferred: bool) -> None:

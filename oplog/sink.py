@@ -8,10 +8,11 @@ from oplog.declarations import source_table
 from oplog.errors import SyncStopped
 from oplog.failure import Failure
 from oplog.json_text import state_text
-from oplog.layout import Cells, Layout, pack
+from oplog.layout import Layout
 from oplog.limits import ROW_BYTES_MAX
 from oplog.model import FILE_PATH, RowOperation, State
 from oplog.recorder import Recorder
+from oplog.row_compiler import Cells
 from oplog.tracebacks import called_from
 from oplog.upload import FileUpload
 
@@ -46,13 +47,11 @@ class Sink:
             self._emit_with_file(operation, table, row, schema, file)
             return
         try:
-            cells = self._layouts[operation][table if schema is None else (schema, table)].take_quickly(row)
-            size = len(pack(cells))
+            cells, size = self._layouts[operation][table if schema is None else (schema, table)].take_quickly(row)
         except Exception:
             size = ROW_BYTES_MAX
         if size >= ROW_BYTES_MAX or recorder.is_closed:
-            cells = self._take_exactly(operation, table, row, schema)
-            size = len(pack(cells))
+            cells, size = self._take_exactly(operation, table, row, schema)
         self._rows.append(cells)
         recorder.room_bytes -= size
         if recorder.room_bytes <= 0:
@@ -90,7 +89,7 @@ class Sink:
         self._recorder.stop(Failure(_message(message), trace or "", called_from()))
         raise SyncStopped(message)
 
-    def _take_exactly(self, operation: RowOperation, table: str, row: Row, schema: str | None) -> Cells:
+    def _take_exactly(self, operation: RowOperation, table: str, row: Row, schema: str | None) -> tuple[Cells, int]:
         with self._recorder.checking(operation, table, row), self._layouts_lock:
             name = source_table(table, schema)
             layouts, spelling = self._layouts[operation], name.name if name.schema is None else name
@@ -104,8 +103,8 @@ class Sink:
         with self._recorder.checking(operation, table, row):
             file.check()
             row = {**row, FILE_PATH: file.path}
-        cells = self._take_exactly(operation, table, row, schema)
-        self._recorder.upload(source_table(table, schema), file, cells)
+        cells, size = self._take_exactly(operation, table, row, schema)
+        self._recorder.upload(source_table(table, schema), file, cells, size)
 
 
 def _message(message: str) -> str:

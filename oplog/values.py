@@ -6,15 +6,25 @@ A cell is immutable or ours alone, and its Python type says what it is: `bool`, 
 
 import re
 from collections.abc import Callable
-from datetime import date, datetime
+from datetime import date, datetime, timezone
 from decimal import Decimal, InvalidOperation
-from typing import Any
+from typing import Any, TypeVar
 
 from oplog.json_text import json_text
+from oplog.limits import ROW_BYTES_MAX
 from oplog.model import ColumnType
 
 Cell = bool | int | float | str | bytes | bytearray | None
 Check = Callable[[Any], Cell]
+CELL_BYTES = 8
+ROW_TOO_LARGE = f"is past the limit of {ROW_BYTES_MAX >> 20} MB a row; send it as a file upload"
+
+
+class Absent:
+    """The cell of a column that a row leaves out, which is not the same as None."""
+
+
+ABSENT = Absent()
 
 # Text that is surely valid and that Arrow reads as it is. Leap days and odd spellings go by way of strptime.
 _DATE = r"[12]\d{3}-(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
@@ -27,25 +37,43 @@ PLAIN_TEXT = {
     "DECIMAL": re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+)?", re.ASCII).fullmatch,
 }
 _DECIMAL_EXPONENT_MAX = 1000
+_NESTED = (dict, list)
+_Sized = TypeVar("_Sized", bound=str | bytes | bytearray)
 
 
 def check_for(declared: ColumnType | None) -> Check:
     return _undeclared if declared is None else _CHECKS[declared.name]
 
 
+def size_of(cell: Cell) -> int:
+    if type(cell) is str:
+        return len(cell) if cell.isascii() else len(cell.encode())
+    return len(cell) if isinstance(cell, bytes | bytearray) else 0
+
+
 def plain_text(value: str) -> str:
     """An exact `str`, whatever subclass it was. A lone surrogate raises UnicodeEncodeError."""
-    return str.encode(value).decode()
+    if type(value) is str and value.isascii():
+        return value
+    encoded = str.encode(_within_limit(value))
+    return value if type(value) is str else encoded.decode()
+
+
+def _within_limit(value: _Sized) -> _Sized:
+    """Asked before a value is copied."""
+    if len(value) >= ROW_BYTES_MAX:
+        raise ValueError(f"the value {ROW_TOO_LARGE}")
+    return value
 
 
 def _undeclared(value: Any) -> Cell:
-    if type(value) is bool or (type(value) is int and -(2**63) <= value < 2**63):
+    if isinstance(value, _NESTED):
+        return json_text(value)
+    if type(value) is bool or type(value) is int:
         return value
     if isinstance(value, float):
         return float(value)
-    if isinstance(value, dict | list):
-        return json_text(value)
-    return bytearray(value) if isinstance(value, bytes) else _string(value)
+    return _binary(value) if isinstance(value, bytes) else _string(value)
 
 
 def _string(value: Any) -> str:
@@ -61,7 +89,7 @@ def _xml(value: Any) -> str:
 def _binary(value: Any) -> bytearray:
     if not isinstance(value, bytes | bytearray):
         raise _refusal(value, "bytes")
-    return bytearray(value)
+    return bytearray(_within_limit(value))
 
 
 def _boolean(value: Any) -> bool:
@@ -88,6 +116,8 @@ def _decimal(value: Any) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise _refusal(value, "a str or an int; pass str(value)")
     text = plain_text(str(value))
+    if PLAIN_TEXT["DECIMAL"](text):
+        return text
     try:
         number = Decimal(text)
     except InvalidOperation:
@@ -98,6 +128,8 @@ def _decimal(value: Any) -> str:
 
 
 def _naive_date(value: Any) -> str:
+    if type(value) is str and PLAIN_TEXT["NAIVE_DATE"](value):
+        return value
     if isinstance(value, str):
         value = datetime.strptime(value, "%Y-%m-%d")
     if not isinstance(value, date):
@@ -105,7 +137,17 @@ def _naive_date(value: Any) -> str:
     return date.isoformat(value)
 
 
-def _naive_datetime(value: Any, zone_format: str = "") -> str:
+def _naive_datetime(value: Any) -> str:
+    return value if type(value) is str and PLAIN_TEXT["NAIVE_DATETIME"](value) else _in_utc(value, "")
+
+
+def _utc_datetime(value: Any) -> str:
+    return value if type(value) is str and PLAIN_TEXT["UTC_DATETIME"](value) else _in_utc(value, "%z") + "Z"
+
+
+def _in_utc(value: Any, zone_format: str) -> str:
+    if type(value) is datetime and value.tzinfo in (None, timezone.utc):
+        return value.isoformat().removesuffix("+00:00")
     if isinstance(value, str):
         text = value.strip().replace(" ", "T", 1)
         value = datetime.strptime(text, "%Y-%m-%dT%H:%M:%S" + (".%f" if "." in text else "") + zone_format)
@@ -116,10 +158,6 @@ def _naive_datetime(value: Any, zone_format: str = "") -> str:
     refusal = _refusal(value, "a date, a datetime or ISO text")
     # The SDK treats whatever is left as text, so an object without str's methods raises AttributeError there.
     raise refusal if hasattr(value, "strip") else AttributeError(*refusal.args)
-
-
-def _utc_datetime(value: Any) -> str:
-    return _naive_datetime(value, "%z") + "Z"
 
 
 def _refusal(value: object, wanted: str) -> TypeError:

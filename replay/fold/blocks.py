@@ -12,7 +12,7 @@ from oplog import lanes
 from oplog.log.segment import Frame
 from oplog.model import RowOperation, SourceTable
 
-_BLOCK_BYTES = 4 << 20
+_BLOCK_BYTES = 1 << 20
 _GATHERED_BYTES_MAX = 32 << 20
 
 

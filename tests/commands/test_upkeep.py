@@ -62,7 +62,7 @@ def test_input_past_a_limit_is_refused_under_a_memory_cap(tmp_path):
             return value
         calls = {
             "128 MB a row": lambda: op.upsert("t", {"id": 0, "v": "x" * (600 << 20)}),
-            "is past the limit of 128 MB": lambda: op.upsert("t", dict.fromkeys(map(str, range(50)), "x" * (100 << 20))),
+            "is past the limit of 128 MB": lambda: op.upsert("t", dict.fromkeys("abcdefghijklm", "é" * (50 << 20))),
             "10,000 columns": lambda: op.upsert("t", dict.fromkeys(map(str, range(10_001)), 1)),
             "200 levels": lambda: op.upsert("t", {"id": 0, "v": deep()}),
             "10 MB": lambda: op.checkpoint({"seen": "x" * (11 << 20)}),

@@ -135,9 +135,13 @@ def test_a_script_runs_as_it_is(tmp_path):
     oplog(tmp_path, "python", "connector.py", "--flag")
     # Under a debugger, which is what an IDE's "run module" does.
     debugged = subprocess.run(
-        [sys.executable, "-m", "pdb", "-c", "break connector.py:6", "-c", "continue", "-m", "oplog", "python", "connector.py", "x"],
-        cwd=tmp_path, input="p state, 'stopped'.upper()\ncontinue\nquit\n", capture_output=True, encoding="utf-8", check=False,
-    )  # fmt: skip
+        [sys.executable, "-m", "pdb", "-m", "oplog", "python", "connector.py", "x"],
+        cwd=tmp_path,
+        input="break connector.py:6\ncontinue\np state, 'stopped'.upper()\ncontinue\nquit\n",
+        capture_output=True,
+        encoding="utf-8",
+        check=False,
+    )
     assert "({'n': 1}, 'STOPPED')" in debugged.stdout, debugged.stdout + debugged.stderr
     assert values(warehouse(tmp_path), column="userName") == {1: "{'a': 'x!'} {'n': 1}"}
 

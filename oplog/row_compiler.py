@@ -1,0 +1,67 @@
+"""Writes a layout's checks out as straight-line Python, as `dataclasses` does, which is three times faster than a loop.
+
+No user's text enters the source: names and checks are passed in as values.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from operator import itemgetter
+from typing import Any
+
+from oplog.model import ColumnType
+from oplog.values import ABSENT, CELL_BYTES, PLAIN_TEXT, Absent, check_for, size_of
+
+# A layout's number, then a cell for each column that it had when the row came.
+Cells = tuple[Any, ...]
+# Gives the cells and roughly their size. Raises anything at all for a row that it cannot take.
+Take = Callable[[Any], tuple[Cells, int]]
+
+# When a value of a fixed size is its own cell already.
+_IS_READY = {
+    "BOOLEAN": "type({v}) is bool",
+    "SHORT": "type({v}) is int and {v}.bit_length() < 32",
+    "INT": "type({v}) is int and {v}.bit_length() < 32",
+    "LONG": "type({v}) is int and {v}.bit_length() < 64",
+    "FLOAT": "type({v}) is float",
+    "DOUBLE": "type({v}) is float",
+    "NAIVE_DATE": "type({v}) is str and NAIVE_DATE({v})",
+    "NAIVE_DATETIME": "type({v}) is str and NAIVE_DATETIME({v})",
+    "UTC_DATETIME": "type({v}) is str and UTC_DATETIME({v})",
+}
+# And when text is. Text that is not ASCII may hold a lone surrogate.
+_TEXT_IS_READY = {None: "{v}.isascii()", "STRING": "{v}.isascii()", "XML": "{v}.isascii()", "DECIMAL": "DECIMAL({v})"}
+
+
+def compile_take(number: int, columns: Mapping[str, ColumnType | None]) -> Take:
+    values = [f"v{place}" for place in range(len(columns))]
+    scope: dict[str, Any] = {
+        "blank": dict.fromkeys(columns, ABSENT),
+        "every_value": itemgetter(*columns) if len(columns) > 1 else lambda row: [row[name] for name in columns],
+        "absent": ABSENT,
+        "fixed_size": frozenset({int, float, bool, type(None), Absent}),
+        "size_of": size_of,
+        **PLAIN_TEXT,
+        **{f"check_{value}": check_for(declared) for value, declared in zip(values, columns.values(), strict=True)},
+    }
+    body = [
+        # A row with a column that is not the layout's fails to unpack, or lacks one that is.
+        f"is_whole = len(row) == {len(columns)} and type(row) is dict",
+        f"{', '.join(values)}, = every_value(row) if is_whole else (blank | row).values()",
+        f"size = {CELL_BYTES * len(columns)}",
+        *(line for value, declared in zip(values, columns.values(), strict=True) for line in _check(value, declared)),
+        f"return ({number}, {', '.join(values)}), size",
+    ]
+    exec(compile("\n  ".join(["def take(row):", *body]), "<oplog layout>", "exec"), scope)
+    take: Take = scope["take"]
+    return take
+
+
+def _check(v: str, declared: ColumnType | None) -> Iterator[str]:
+    name, is_given = declared.name if declared else None, f"{v} is not None and {v} is not absent"
+    if name in _IS_READY:
+        yield f"if not ({_IS_READY[name].format(v=v)}) and {is_given}: {v} = check_{v}({v})"
+    elif name == "JSON":
+        yield f"if {is_given}: {v} = check_{v}({v}); size += len({v})"
+    else:
+        yield f"if type({v}) is str and {_TEXT_IS_READY.get(name, 'False').format(v=v)}: size += len({v})"
+        needs_check = is_given if declared else f"type({v}) not in fixed_size"
+        yield f"elif {needs_check}: {v} = check_{v}({v}); size += size_of({v})"
