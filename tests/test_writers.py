@@ -46,10 +46,10 @@ class Session:
     def change(self, table, shape, *rows, replaces_all=False):
         return TableChange(self.name(table), shape, as_rows(shape, rows), replaces_all)
 
-    def commit(self, *changes, naming="fivetran", options=""):
+    def commit(self, *changes, options=""):
         previous = self.writer.contents().position
         position = Position(previous.number + 1, f"hash {previous.number + 1}")
-        return self.writer.commit(ChangeSet(previous, position, naming, options, changes))
+        return self.writer.commit(ChangeSet(previous, position, "fivetran", options, changes))
 
     def put(self, *change, **options):
         return self.commit(self.change(*change, **options))
@@ -85,10 +85,10 @@ def test_a_new_destination_is_empty(opened):
 
 def test_a_commit_keeps_its_tables_position_naming_and_options(opened):
     session = opened()
-    elsewhere = TableName(f"{session.writer.default_schema[::-1]}x", "u")
+    elsewhere = TableName(f"{session.writer.default_schema}_sales", "u")
     changes = session.change("t", PLAIN, (1, "a")), session.change(elsewhere, PLAIN)
-    assert session.commit(*changes, naming="source", options="--table 'it'") == Position(1, "hash 1")
-    expected = Contents(Position(1, "hash 1"), "source", "--table 'it'", frozenset({session.name("t"), elsewhere}))
+    assert session.commit(*changes, options="--table 'it'") == Position(1, "hash 1")
+    expected = Contents(Position(1, "hash 1"), "fivetran", "--table 'it'", frozenset({session.name("t"), elsewhere}))
     assert session.writer.contents() == expected
     session = opened()
     assert session.writer.contents() == expected

@@ -82,6 +82,7 @@ class Proxy:
         self.has_transactions = False
         self.creates_in_transactions = True
         self.sets_namespace_properties = False
+        self.new_location = None  # For a new table that asks for none.
         self._properties = defaultdict(dict)
         self._one_at_a_time = threading.Lock()
         self._closing = threading.Event()
@@ -139,9 +140,13 @@ class Proxy:
         if path.endswith("/properties") and self.sets_namespace_properties:
             self._properties[path.removesuffix("/properties")] |= sent["updates"]
             return 200, {"updated": list(sent["updates"]), "removed": []}
+        if method == "POST" and path.endswith("/tables") and self.new_location:
+            sent.setdefault("location", self.new_location)
         status, content = self._ask(method, path, sent)
         if "properties" in content:
             content["properties"] = (content["properties"] or {}) | self._properties[path]
+        if "namespaces" in content:  # Without those of other tests, which would take long to search.
+            content["namespaces"] = [name for name in content["namespaces"] if self.upstream["namespace"] in name[0]]
         if "identifiers" in content:
             page = int(query.get("pageToken", 0))
             is_last = page + 1 >= len(content["identifiers"])

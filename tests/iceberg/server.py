@@ -17,6 +17,7 @@ from tests.iceberg.signing import signed_headers
 
 INSTALLED = Path(os.environ.get("OPLOG_TEST_CATALOG") or Path.home() / ".cache/oplog/catalog")
 KEY, SECRET = "testkey", "testsecret"
+PLAIN_BUCKET = "plain"  # The warehouse takes only Iceberg's own files.
 _START_SECONDS_MAX = 90
 _GRPC_OFFSET = 10_000
 
@@ -53,6 +54,7 @@ def _start(folder):
         -master.volumeSizeLimitMB=1024 -volume.max=64 -volume.preStopSeconds=0
     """
     variables = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET, "S3TABLES_DEFAULT_BUCKET": "lake"}
+    variables["WEED_MASTER_VOLUME_GROWTH_COPY_1"] = "1"  # A second volume would keep the first write waiting 15 s.
     with open(folder / "server.log", "w") as log:
         server = subprocess.Popen(
             [*command, *options.split()],
@@ -68,6 +70,8 @@ def _start(folder):
     while not _made_warehouse(uri, endpoint):
         assert server.poll() is None and time.monotonic() < deadline, f"the server did not start:\n{_log_tail(folder)}"
         time.sleep(0.2)
+    url = f"{endpoint}/{PLAIN_BUCKET}"
+    requests.put(url, headers=signed_headers("PUT", url, KEY, SECRET), timeout=60).raise_for_status()
     return {
         "uri": uri,
         "warehouse": "lake",

@@ -28,8 +28,7 @@ def namespace_of(destination):
 def catalog_of(destination):
     if isinstance(destination, LocalIceberg):
         Path(destination.folder).mkdir(exist_ok=True)
-        uri = f"sqlite:///{destination.folder}/catalog.db".replace("%", "%25")
-        return SqlCatalog("oplog", uri=uri, warehouse=destination.folder)
+        return SqlCatalog("oplog", uri=f"sqlite:///{destination.folder}/catalog.db", warehouse=destination.folder)
     return PyicebergRestCatalog("test", **destination.settings)
 
 

@@ -78,17 +78,15 @@ def test_destinations_with_one_log_and_like_names_are_not_confused(tmp_path, res
 @pytest.mark.parametrize("can_list", [True, False], ids=["listed in the namespace", "searched for"])
 @pytest.mark.parametrize("naming", ["fivetran", "source"])
 def test_a_position_is_found_in_another_namespace(tmp_path, proxy, proxied, direct, naming, can_list):
-    proxy.sets_namespace_properties, schema = can_list, f"{namespace_of(direct)[::-1]}x"
+    proxy.sets_namespace_properties, schema = can_list, f"x{namespace_of(direct)}"
     catalog_of(direct).create_namespace(namespace_of(direct))
     source = Script(lambda sink, _: [sink.upsert("t", {"myId": 1}, schema=schema), sink.checkpoint({"page": 1})], [])
     assert sync(source, tmp_path, rest(proxied), naming=naming).succeeded
-    assert rebuild(open_log(tmp_path), rest(proxied) if can_list else direct).checkpoints == 0
+    assert rebuild(open_log(tmp_path), rest(proxied)).checkpoints == 0
     assert bool(proxy.count(r"GET \S*/namespaces$")) != can_list
-    [(name, (columns, _, _))] = comparable(rest(proxied) if can_list else direct).items()
+    [(name, (columns, _, _))] = comparable(rest(proxied)).items()
     assert (name, *columns) == (
-        (f"{schema}.t", "_fivetran_id", "myId")
-        if naming == "source"
-        else (f"tester_{schema}.t", "_fivetran_id", "my_id")
+        ("xtester.t", "_fivetran_id", "myId") if naming == "source" else (f"tester_{schema}.t", "_fivetran_id", "my_id")
     )
 
 

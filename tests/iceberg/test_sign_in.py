@@ -11,6 +11,7 @@ from tests.iceberg.proxy import CLIENT, COMMIT
 from tests.iceberg.support import has_pages, pages_of_two_tables, rest
 from tests.support.cli import oplog, write_connector
 from tests.support.engine import sync
+from writers.iceberg import s3
 from writers.iceberg.settings import DELEGATION
 
 NO_KEYS = dict.fromkeys(["s3.access-key-id", "s3.secret-access-key"])
@@ -81,6 +82,15 @@ def test_vended_credentials_that_are_revoked_are_asked_for_again(tmp_path, proxy
 
 def test_a_catalog_that_vends_nothing_is_said_to(tmp_path, proxied):
     assert "vended no S3 credentials" in sync(pages_of_two_tables(1), tmp_path, rest(proxied, **VENDED)).error
+
+
+@pytest.mark.parametrize(("changes", "is_virtual"), [({}, True), ({"s3.force-virtual-addressing": "false"}, False)])
+def test_static_keys_and_addressing_reach_arrow(changes, is_virtual):
+    keys = {"s3.access-key-id": "a", "s3.secret-access-key": "b", "s3.session-token": "c", "s3.region": "eu-west-1"}
+    _, (options,) = s3.filesystem(keys | {"s3.endpoint": "http://127.0.0.1:1/"} | changes).__reduce__()
+    names = ("access_key", "secret_key", "session_token", "region", "scheme", "endpoint_override")
+    assert [options[name] for name in names] == [*keys.values(), "http", "127.0.0.1:1"]
+    assert options["force_virtual_addressing"] == is_virtual
 
 
 def test_wrong_s3_keys_stop_a_later_run_before_schema(tmp_path, rest_settings, direct):

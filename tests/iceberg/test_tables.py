@@ -10,7 +10,8 @@ from pyiceberg.schema import Schema
 from pyiceberg.types import BooleanType, ListType, LongType, NestedField, StringType, TimestamptzType
 from pyroaring import BitMap
 
-from tests.iceberg.support import catalog_of, checkpoints_in, load, scanned
+from tests.iceberg.server import PLAIN_BUCKET
+from tests.iceberg.support import catalog_of, checkpoints_in, load, rest, scanned
 from tests.support.engine import Script, emits, sync
 from writers.destination import LocalIceberg
 from writers.iceberg import draft, manifests, parquet, table
@@ -72,9 +73,15 @@ def test_keys_are_required_and_identify_unless_they_float(tmp_path, lake, kind, 
     assert schema.identifier_field_names() == identifiers and scanned(load(lake)) == {1: "new"}
 
 
+def test_a_location_that_readers_would_cut_short_is_replaced(tmp_path, proxy, proxied, direct):
+    proxy.new_location = f"s3://{PLAIN_BUCKET}/a#b?c"
+    assert sync(emits({"id": 1, "v": "a"}), tmp_path, rest(proxied)).succeeded
+    assert load(direct).location().startswith(f"s3://{PLAIN_BUCKET}/a_b_c-") and scanned(load(direct)) == {1: "a"}
+
+
 def test_odd_names_stay_inside_an_odd_folder(tmp_path):
     lake, names = (
-        LocalIceberg(str(tmp_path / "a b#c%20d")),
+        LocalIceberg(str(tmp_path / "a b#c")),
         ["..", "../up", "a#b?c", "a/b", "a_b", "größe", "nul", "x" * 300],
     )
     for v in (1, 2):

@@ -4,15 +4,13 @@ import io
 from contextlib import closing
 
 import pytest
-import requests
 from pyiceberg.schema import Schema
 from pyiceberg.types import NestedField, StringType
 
 from oplog.errors import Unavailable
 from oplog.model import TableName
 from oplog.upload import CHUNK_BYTES, FileUpload
-from tests.iceberg.server import KEY, SECRET
-from tests.iceberg.signing import signed_headers
+from tests.iceberg.server import PLAIN_BUCKET
 from tests.iceberg.support import catalog_of, files_under, load, maintained, namespace_of
 from tests.support.engine import Script, sync
 from writers.destination import RestCatalog, open_writer
@@ -23,11 +21,9 @@ def taking_uploads(iceberg):
     """The test server's own warehouse takes none, so there the table is made beforehand in an ordinary bucket."""
     if isinstance(iceberg, RestCatalog):
         catalog, namespace = catalog_of(iceberg), namespace_of(iceberg)
-        url = f"{iceberg.settings['s3.endpoint']}/plain"
-        requests.put(url, headers=signed_headers("PUT", url, KEY, SECRET), timeout=60)
         catalog.create_namespace(namespace)
         schema = Schema(NestedField(1, "id", StringType(), required=True), identifier_field_ids=[1])
-        catalog.create_table((namespace, "t"), schema, f"s3://plain/{namespace}/t")
+        catalog.create_table((namespace, "t"), schema, f"s3://{PLAIN_BUCKET}/{namespace}/t")
     return iceberg
 
 

@@ -17,7 +17,7 @@ from writers.iceberg.metadata import Json
 from writers.iceberg.settings import DELEGATION, HEADER
 
 CONNECT_SECONDS = 10.0
-REPLY_SECONDS = 60.0
+REPLY_SECONDS = 30.0
 # pyiceberg's default, "catalog", is reported to be refused by Polaris.
 _DEFAULT_SCOPE = "PRINCIPAL_ROLE:ALL"
 _SHARE_OF_A_TOKENS_LIFE_USED = 0.9
@@ -76,10 +76,10 @@ class Http:
         return reply
 
     def keep_secret(self, secrets: Iterable[str]) -> None:
-        self._secrets = self._secrets.union(secrets)
+        self._secrets.update(list(secrets))
 
     def masked(self, text: str) -> str:
-        return Mask({f"secret {place}": secret for place, secret in enumerate(self._secrets)})(text)
+        return Mask({f"secret {place}": secret for place, secret in enumerate(self._secrets.copy())})(text)
 
     def cause(self, reply: Reply) -> str:
         """Masked before it is cut short, since half a credential would no longer be recognised."""

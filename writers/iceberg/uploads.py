@@ -12,7 +12,8 @@ from writers.iceberg.storage import local_path, write_object
 from writers.iceberg.table import Table
 
 _S3_KEY_BYTES_MAX = 1024
-_S3_COPY_BYTES_MAX = 5 << 30
+# S3 copies at most 5 GB in one request, and says next to nothing meanwhile, which we would take for a hang.
+_S3_COPY_BYTES_MAX = 1 << 30
 _CHUNK_BYTES = 8 << 20
 
 
