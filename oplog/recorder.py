@@ -34,19 +34,20 @@ class Recorder:
         mask: Mask,
         on_checkpoint: Callable[[Checkpoint], None],
         on_warning: Callable[[str], None],
+        on_refusal: Callable[[CallRefused, Exception], None],
     ) -> None:
         self.buffer = Buffer(run.declarations)
         # Threads may lose a few of each other's subtractions, which only makes a frame a little larger.
         self.room_bytes = BUFFER_BYTES
         self.is_closed = False
         self.failure: Failure | None = None
-        self.on_refusal: Callable[[CallRefused, Exception], None] = lambda record, error: None
         self.writing_thread: int | None = None
         self.last_checkpoint = appender.ledger.position.number
         self._appender = appender
         self._mask = mask
         self._on_checkpoint = on_checkpoint
         self._on_warning = on_warning
+        self._on_refusal = on_refusal
         self._lock = threading.RLock()
         self._checkpointed = Counts()
         self._pending = Counts()
@@ -78,7 +79,7 @@ class Recorder:
             refused = refused_call(operation, table, row, error, self._mask)
             with self._writing():
                 self._appender.record(refused)
-                self.on_refusal(refused, error)
+                self._on_refusal(refused, error)
             raise
 
     def flush(self) -> None:

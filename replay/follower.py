@@ -4,18 +4,18 @@ import json
 from collections.abc import Callable
 
 from oplog.errors import OplogError, Unavailable, Unloadable
-from oplog.log.checkpoints import Checkpoints
+from oplog.log.checkpoints import LoggedCheckpoint
 from oplog.log.cipher import Key
-from oplog.log.ledger import is_set_aside
 from oplog.log.reader import Log
 from oplog.log.records import Finding, RunStarted
 from replay.destinations import label_of, note_checkpoint
 from replay.findings.inspector import Inspector
-from replay.loader import CURRENT_SCHEMA, Loader, LoadOptions
+from replay.loader import Loader, LoadOptions
 from replay.messages import Committed, Failed, Finished, Ready, Reply, Said, Start
 from replay.narration import narrate
-from replay.recovery import StateFacts, check_position, checkpoints_to_skip, choose_naming, resume_after
+from replay.recovery import check_not_a_partial_replay, check_position, checkpoints_to_skip, choose_naming, resume_after
 from replay.rules.declared import declared_tables
+from replay.waiting import state_facts
 from state.errors import ProjectError
 from state.project import Project
 from state.state_file import StateFile
@@ -35,10 +35,11 @@ class Follower:
         self._send = send
         self._coalesces = request.coalesce or isinstance(request.destination, DuckDBFile)
         self._has_suggested_coalescing = self._coalesces
+        self._has_yielded_state = False
         self._writer: Writer | None = None
         self._loader: Loader | None = None
         self._run: RunStarted | None = None
-        self._unsettled: tuple[str, int, bytes | None] | None = None
+        self._unsettled: LoggedCheckpoint | None = None
 
     def start(self) -> Ready | Failed:
         try:
@@ -69,69 +70,40 @@ class Follower:
         self.finish()
         request, destination = self._request, self._request.destination
         log = self._log = Log(self._project.log, self._project.disk, self._key)
-        self._label = label_of(destination, log)
+        label = self._label = label_of(destination, log)
         self._writer = open_writer(destination, log.id, self._project.scratch)
         contents = self._writer.contents()
-        check_position(log, contents, self._label)
-        facts, last_waiting = self._state_facts()
-        self._passed = facts.passed
-        # One that was rebuilt whole with today's schema is just what today's connector would have made.
-        is_mended = (
-            contents.replay_options.startswith(CURRENT_SCHEMA) and contents.position.number >= log.ledger.last_change
-        )
-        if contents.replay_options and not is_mended:
-            raise OplogError(
-                f"{self._label} was filled by `oplog replay` with {contents.replay_options}, so a sync cannot go on "
-                "from it. Nothing was changed. Remove it, or use another destination."
-            )
+        check_position(log, contents, label)
+        check_not_a_partial_replay(log, contents, label)
+        facts = state_facts(log, self._project, request.state_file, request.given_state)
+        self._passed, last, last_run = facts.passed, log.ledger.position.number, log.ledger.run
         skips_to = checkpoints_to_skip(log, destination, contents, facts, self._say)
-        # Without a word from the user, a destination that is filled again gets the naming that it had.
-        last_run = log.ledger.run
-        is_refilled = last_run and last_run.destination == self._label and skips_to < log.ledger.position.number
-        naming = choose_naming(
-            contents, request.naming, last_run.naming if last_run and is_refilled else "fivetran", self._say
-        )
+        # A destination that is filled again gets the naming that it had.
+        default = last_run.naming if last_run and last_run.destination == label and skips_to < last else "fivetran"
+        options = LoadOptions(choose_naming(contents, request.naming, default, self._say), self._coalesces)
         reached = max(resume_after(log, destination, contents), skips_to, log.pruned_to)
-        self._loader = Loader(log, self._writer, LoadOptions(naming, self._coalesces), reached, self._project.scratch)
-        if last_waiting and last_waiting[1] > max(reached, contents.position.number):
+        loader = self._loader = Loader(log, self._writer, options, reached, self._project.scratch)
+
+        waiting = facts.last_waiting if facts.last_waiting and facts.last_waiting.number > skips_to else None
+        if waiting and waiting.number > contents.position.number:
             self._say("INFO", "loading the checkpoints that wait in the log from an earlier run")
         self._load()
-        if last_waiting and last_waiting[1] > skips_to:
-            self._unsettled = last_waiting
-            self._settle()
-        note_checkpoint(log, destination, max(self._loader.reached, log.ledger.position.number))
+        self._unsettled = waiting  # The destination may have had it already, and only the state file not.
+        self._settle()
+        note_checkpoint(log, destination, last)
 
         state_file = self._state_file(request.state_file)
-        state_file.adopt(log.ledger.position.number)
+        state_file.adopt(last)
         state = request.given_state or json.dumps(state_file.read() or {}).encode()
-        self._loader.inspector, self._run = Inspector(), None
-        self._loader.written.clear()
-        return Ready(state, naming, self._label, skips_to if skips_to > contents.position.number else 0)
-
-    def _state_facts(self) -> tuple[StateFacts, tuple[str, int, bytes | None] | None]:
-        """Only the last run's checkpoints can wait: each run starts by settling its state."""
-        log, request = self._log, self._request
-        own_file = self._state_file(request.state_file)
-        last_file = self._state_file(log.ledger.run.state_file) if log.ledger.run else own_file
-        passed = log.ledger.position.number if last_file.passed is None else last_file.passed
-        last_waiting = None
-        if passed < log.ledger.position.number:
-            waiting = (c for c in Checkpoints(log, passed) if not is_set_aside(log.ledger, c.number))
-            last_file.recognise((c.number, c.record.state) for c in waiting if c.record.state)
-            for checkpoint in Checkpoints(log, passed):
-                if checkpoint.run.state_file == last_file.name and not is_set_aside(log.ledger, checkpoint.number):
-                    last_waiting = last_file.name, checkpoint.number, checkpoint.record.state
-        state = own_file.read() if request.given_state is None else json.loads(request.given_state)
-        is_overruled = request.given_state is not None or own_file.name != last_file.name or last_file.is_edited
-        later = state if is_overruled or not last_waiting or not last_waiting[2] else json.loads(last_waiting[2])
-        return StateFacts(max(passed, last_file.passed or 0), is_overruled, not state, not later), last_waiting
+        loader.inspector, loader.written, self._run = Inspector(), {}, None
+        return Ready(state, options.naming, label, skips_to if skips_to > contents.position.number else 0)
 
     def _load(self) -> None:
         assert self._loader
         self._settle()
         for commit in self._loader.load():
             last = commit.last
-            self._run, self._unsettled = last.run, (last.run.state_file, last.number, last.record.state)
+            self._run, self._unsettled = last.run, last
             self._settle()
             for line in narrate(commit):
                 self._say("INFO", line)
@@ -143,10 +115,12 @@ class Follower:
 
     def _settle(self) -> None:
         """What follows a commit. It stays to be done until it has worked."""
-        if self._unsettled:
-            state_file, checkpoint, state = self._unsettled
-            self._state_file(state_file).advance(checkpoint, state)
-            note_checkpoint(self._log, self._request.destination, checkpoint)
+        if checkpoint := self._unsettled:
+            state_file = self._state_file(checkpoint.run.state_file)
+            if not state_file.advance(checkpoint.number, checkpoint.record.state) and not self._has_yielded_state:
+                self._has_yielded_state = True
+                self._say("WARNING", f"{state_file.name} was changed by hand, so it is left as it is")
+            note_checkpoint(self._log, self._request.destination, checkpoint.number)
             self._unsettled = None
 
     def _failed(self, error: Exception) -> Failed:

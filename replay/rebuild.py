@@ -1,11 +1,9 @@
 """Replays a log into any destination, with no connector."""
 
 import hashlib
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
-from pathlib import Path
 
 import msgspec
 
@@ -22,6 +20,7 @@ from replay.retry import LAST_WAITS_SECONDS
 from replay.rules.names import Names
 from writers.destination import Destination, DuckDBFile, open_writer
 from writers.protocol import Contents
+from writers.rows import scratch_folder
 
 
 class Replayed(msgspec.Struct):
@@ -50,7 +49,7 @@ def rebuild(
     """Goes on from the destination's position. `declarations` stand in for the logged ones."""
     last, label = choose_checkpoint(log, until), label_of(destination, log)
     sources = source_tables(log) if tables else set()
-    with tempfile.TemporaryDirectory() as scratch, closing(open_writer(destination, log.id, Path(scratch))) as writer:
+    with scratch_folder() as scratch, closing(open_writer(destination, log.id, scratch)) as writer:
         contents = writer.contents()
         naming = choose_naming(contents, naming, logged_naming(log), say)
         included = {choose_table(table, sources, Names(naming, writer.default_schema)) for table in tables}
@@ -67,7 +66,7 @@ def rebuild(
             say("WARNING", "this log began from a state that was not empty, so it lacks whatever was synced before")
         replayed = Replayed(label, position + 1, max(last, position), 0, 0, "")
         reached = max(resume_after(log, destination, contents), log.pruned_to)
-        with closing(Loader(log, writer, options, reached, Path(scratch))) as loader:
+        with closing(Loader(log, writer, options, reached, scratch)) as loader:
             for commit in _patiently(loader, last, label, say):
                 if commit.last.number > position:
                     replayed.checkpoints += len(commit.checkpoints)

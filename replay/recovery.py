@@ -1,24 +1,16 @@
 """Decides where loading starts, from what the destination, the log and the state file each have."""
 
-from dataclasses import dataclass
-
 from oplog.errors import OplogError
 from oplog.log.checkpoints import Checkpoints, position_at
 from oplog.log.ledger import is_set_aside
 from oplog.log.reader import Log
 from oplog.model import Naming
 from replay.destinations import label_of, noted_checkpoint
+from replay.loader import CURRENT_SCHEMA
 from replay.messages import Say
+from replay.waiting import StateFacts
 from writers.destination import Destination, RestCatalog
 from writers.protocol import Contents
-
-
-@dataclass(frozen=True)
-class StateFacts:
-    passed: int  # The state has reached or left behind this checkpoint; later ones wait.
-    is_edited: bool
-    is_empty_now: bool
-    is_empty_after_waiting: bool
 
 
 def check_position(log: Log, contents: Contents, label: str) -> None:
@@ -35,6 +27,16 @@ def check_position(log: Log, contents: Contents, label: str) -> None:
         raise OplogError(
             f"{label} is at a checkpoint {position.number} {cause}. Nothing was changed. Use another destination, or "
             "remove this one's tables and fill it again with `oplog replay`."
+        )
+
+
+def check_not_a_partial_replay(log: Log, contents: Contents, label: str) -> None:
+    """One that was rebuilt whole with today's schema will do: it is just what today's connector would have made."""
+    options = contents.replay_options
+    if options and not (options.startswith(CURRENT_SCHEMA) and contents.position.number >= log.ledger.last_change):
+        raise OplogError(
+            f"{label} was filled by `oplog replay` with {options}, so a sync cannot go on from it. Nothing was "
+            "changed. Remove it, or use another destination."
         )
 
 
@@ -61,7 +63,7 @@ def checkpoints_to_skip(log: Log, destination: Destination, contents: Contents, 
             continue
         if is_own:
             skipped = max(skipped, checkpoint.run.skips_to)
-        if checkpoint.number <= state.passed or (not is_own and (is_remote or state.is_edited)):
+        if checkpoint.number <= state.passed or (not is_own and (is_remote or state.is_overruled)):
             last_foreign = last_foreign if is_own else checkpoint.number
             last_lacking = checkpoint.number if checkpoint.changes_rows else last_lacking
     start = max(position, skipped)

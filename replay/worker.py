@@ -15,7 +15,7 @@ import msgspec
 from oplog.log.cipher import key_from_environment
 from oplog.masking import Mask
 from replay.follower import Follower
-from replay.messages import Failed, Finish, Finished, Ready, Reply, Request, Said, Start, Wake
+from replay.messages import Committed, Failed, Finish, Finished, Ready, Reply, Request, Said, Start, Wake
 from replay.retry import LAST_WAITS_SECONDS, growing_waits
 from state.project import Project
 from writers.destination import RestCatalog
@@ -90,8 +90,9 @@ class Worker:
 
     def _send(self, reply: Reply) -> None:
         if isinstance(reply, Said):
-            self._progress += reply.text.startswith("committed")
             reply.text = self._mask(reply.text)
+        elif isinstance(reply, Committed):
+            self._progress += 1
         elif isinstance(reply, Failed):
             reply.message = self._mask(reply.message)
         try:

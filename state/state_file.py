@@ -68,20 +68,18 @@ class StateFile:
             if reached:
                 self.adopt(reached[0])
 
-    def advance(self, checkpoint: int, state: bytes | None) -> None:
-        """Writes a committed checkpoint's state; never backwards, and never over a user's edit."""
+    def advance(self, checkpoint: int, state: bytes | None) -> bool:
+        """Writes a committed checkpoint's state; never backwards, and never over a user's edit, which gives False."""
         note = self._notes().by_file.get(self.name)
         if note is None or checkpoint <= note.checkpoint:
-            return
-        digest = note.digest
-        if state is not None:
-            wanted = _digest(json.loads(state))
-            if not self.is_edited:
-                self._project.disk.replace(self.path.resolve(), _file_bytes(state))
-                digest = wanted
-            elif self.path.is_file() and self.path.read_bytes() == _file_bytes(state):
-                digest = wanted
-        self._note(_Note(checkpoint, digest))
+            return True
+        wanted = note.digest if state is None else _digest(json.loads(state))
+        # It holds the wanted state already if an earlier try failed before the note.
+        is_ours = state is None or self._digest() in (note.digest, wanted)
+        if state is not None and is_ours:
+            self._project.disk.replace(self.path.resolve(), _file_bytes(state))
+        self._note(_Note(checkpoint, wanted if is_ours else note.digest))
+        return is_ours
 
     def _digest(self) -> str:
         try:

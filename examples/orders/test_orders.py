@@ -1,8 +1,10 @@
 from decimal import Decimal
 
 
-def test_a_second_sync_goes_on_from_the_first(oplog_project):
-    first = oplog_project.sync()
+def test_a_second_sync_goes_on_from_the_first(oplog_project, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(oplog_project.module, "FEED", oplog_project.module.FEED[:4])
+        first = oplog_project.sync()
     assert first.state == {"cursor": 4}
     assert [row["status"] for row in first.rows("orders")] == ["shipped", "placed", "placed"]
 
@@ -25,6 +27,5 @@ def test_an_outage_keeps_the_pages_before_it(oplog_project, monkeypatch):
     assert (failed.state, len(failed.rows("orders"))) == ({"cursor": 2}, 2)
 
 
-def test_it_resumes_from_every_checkpoint(oplog_project, monkeypatch):
-    monkeypatch.setattr(oplog_project.module, "PAGE_SIZE", 4)
+def test_it_resumes_from_every_checkpoint(oplog_project):
     oplog_project.check_resumable()

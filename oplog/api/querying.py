@@ -1,10 +1,8 @@
 """Questions about the rows in a log."""
 
 import json
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -18,7 +16,7 @@ from replay.postmortem.history import row_history
 from replay.postmortem.operations import SCHEMA, operation_batches
 from replay.postmortem.query import run_query
 from replay.postmortem.stretches import OperationOutcome, stretches
-from writers.rows import Rows
+from writers.rows import Rows, scratch_folder
 
 
 class Operation(NamedTuple):
@@ -37,7 +35,7 @@ class LogOperations:
     """The operations that a log held when it was opened, in the order emitted."""
 
     def __init__(self, log: Log) -> None:
-        with tempfile.TemporaryDirectory() as scratch, closing(Workspace(Path(scratch))) as workspace:
+        with scratch_folder() as scratch, closing(Workspace(scratch)) as workspace:
             rows = Rows(SCHEMA, None, operation_batches(stretches(log)))
             row_bytes = rows.size_bytes // max(len(rows), 1)
             ordered = workspace.rows("from ops order by c0, c2", SCHEMA, row_bytes, ops=rows.scannable())

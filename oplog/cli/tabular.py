@@ -12,6 +12,7 @@ from oplog.api.console import printable
 from oplog.cli.output import as_json_text
 from oplog.words import counted
 from replay.postmortem.query import JSON_COLUMN
+from replay.rules.canonical import as_it_reads
 
 
 def write_json(table: pa.Table, stream: TextIO) -> None:
@@ -44,7 +45,7 @@ def write_table(table: pa.Table, stream: TextIO) -> None:
 
 def _rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
     for batch in table.to_batches(10_000):
-        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+        yield from zip(*(as_it_reads(column).to_pylist() for column in batch.columns), strict=True)
 
 
 def _text(value: object) -> str:

@@ -38,8 +38,9 @@ class Log:
         self.present = segment_numbers(folder)
         if not marks and not self.present:
             raise OplogError(f"there is no log in {folder}. Run `oplog debug` first, or name another project or log.")
-        self.start = max(self._marks(format.START_FILE, 0), default=None)
-        self.first_segment = self.start.segment if self.start else 1
+        # Without a start file nothing was pruned, and a first segment that is missing is damage.
+        oldest = min(self.present, default=1) if (folder / format.START_FILE).exists() else 1
+        self.first_segment = next((mark.segment for mark in self._marks(format.START_FILE, 0)), oldest)
         self.log_id = marks[0].log_id if marks else b""
         self.end = max(marks) if marks else self._assume_all_is_durable()
         self.last_segment = max([self.end.segment, *self.present])

@@ -33,13 +33,12 @@ def logging_to(console: Console, mask: Callable[[str], str]) -> Iterator[None]:
         _console, _mask = previous
 
 
-def _log(level: Level, message: str, exception: BaseException | None = None) -> None:
+def _log(level: Level, message: object, exception: BaseException | None = None) -> None:
     if level < (Logging.LOG_LEVEL or Level.DEBUG):
         return
-    if not isinstance(message, str):
-        # `fivetran debug` fails on it too, and with this type.
-        raise AttributeError(f"a log message must be a str, not {type(message).__name__}; pass str(value)")
-    _console.say(level.name, _mask(f"{message}\n{own_traceback(exception)}" if exception else message), "connector")
+    _console.say(
+        level.name, _mask(f"{message}\n{own_traceback(exception)}" if exception else str(message)), "connector"
+    )
 
 
 class Logging:
@@ -47,29 +46,29 @@ class Logging:
     LOG_LEVEL: ClassVar[int | None] = None
 
     @staticmethod
-    def debug(message: str) -> None:
+    def debug(message: object) -> None:
         _log(Level.DEBUG, message)
 
     @staticmethod
-    def fine(message: str) -> None:
+    def fine(message: object) -> None:
         _log(Level.FINE, message)
 
     @staticmethod
-    def info(message: str) -> None:
+    def info(message: object) -> None:
         _log(Level.INFO, message)
 
     @staticmethod
-    def warning(message: str) -> None:
+    def warning(message: object) -> None:
         _log(Level.WARNING, message)
 
     @staticmethod
-    def error(message: str, exception: BaseException | None = None) -> None:
+    def error(message: object, exception: BaseException | None = None) -> None:
         _log(Level.ERROR, message, exception)
 
     @staticmethod
-    def severe(message: str, exception: BaseException | None = None) -> None:
+    def severe(message: object, exception: BaseException | None = None) -> None:
         _log(Level.SEVERE, message, exception)
 
     @staticmethod
-    def critical(message: str, exception: BaseException | None = None) -> None:
+    def critical(message: object, exception: BaseException | None = None) -> None:
         _log(Level.CRITICAL, message, exception)

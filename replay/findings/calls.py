@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from oplog.log.records import CallRefused, Checkpoint
+from oplog.log.records import CallRefused, Checkpoint, Finding
 from oplog.model import State
 from replay.findings.tally import Tally
 
@@ -32,14 +32,15 @@ class CallWatcher:
         refused, error = self._last_refusal or (None, None)
         return refused if any(cause is error for cause in _causes(ended_by)) else None
 
-    def findings(self, ended_by: BaseException | None) -> Tally:
-        """Once, when the run has ended."""
+    def findings(self, ended_by: BaseException | None, of_the_loader: list[Finding]) -> list[Finding]:
+        """All of the run's. Call it once, when the run has ended."""
         if not self.fatal_refusal(ended_by):
             self._count_last_refusal()
         is_stuck = self._checkpoints_with_rows > 1 or self._state == self._starting_state
         if self._state and self._checkpoints_with_rows and is_stuck and not self._has_moved:
             self._tally.add("state_never_moves", None, None, self._checkpoints_with_rows, self._state.decode())
-        return self._tally
+        self._tally.add_all(of_the_loader)
+        return list(self._tally)
 
     def _count_last_refusal(self) -> None:
         if self._last_refusal:

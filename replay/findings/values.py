@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from oplog import model
 from oplog.model import ColumnType
+from replay.rules.canonical import as_it_reads
 from replay.rules.lane import Lane
 
 _MISSING_MARKERS = ["<NA>", "NaT", "nan"]
@@ -27,5 +28,5 @@ def suspects(lane: Lane, column_type: ColumnType) -> Iterator[tuple[str, pa.Arra
     elif lane.kind == "float" and lane.declared != model.DOUBLE:
         inexact = values.filter(pc.not_equal(values.cast(pa.float32()).cast(pa.float64()), values))
         # 19.99 is not exact in 32 bits either, but it reads back as 19.99.
-        read_back = inexact.cast(pa.float32()).cast(pa.string()).cast(pa.float64())
+        read_back = as_it_reads(inexact.cast(pa.float32()))
         yield "float_rounded", inexact.filter(pc.not_equal(read_back, inexact))

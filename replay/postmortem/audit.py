@@ -1,6 +1,5 @@
 """Compares a destination with a fresh replay of the log, up to the destination's own position."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -20,7 +19,7 @@ from replay.postmortem.snapshot import snapshot
 from replay.recovery import check_position
 from writers.destination import Destination, DuckDBFile, LocalIceberg, open_writer
 from writers.protocol import Shape, Writer
-from writers.rows import Rows
+from writers.rows import Rows, scratch_folder
 
 _ROWS_SHOWN = 5
 
@@ -41,7 +40,7 @@ def audit(log: Log, destination: Destination) -> Audit:
         and not Path(destination.label.removeprefix("iceberg:")).exists()
     ):
         raise OplogError(f"there is no destination at {destination.label}. Check the path.")
-    with tempfile.TemporaryDirectory() as scratch, closing(open_writer(destination, log.id, Path(scratch))) as writer:
+    with scratch_folder() as scratch, closing(open_writer(destination, log.id, scratch)) as writer:
         contents = writer.contents()
         check_position(log, contents, label)
         if contents.replay_options:
@@ -50,7 +49,7 @@ def audit(log: Log, destination: Destination) -> Audit:
         if not number and log.ledger.last_change:
             raise OplogError(f"{label} has no checkpoint of this log. Fill it with `oplog replay`.")
         options = LoadOptions(contents.naming or logged_naming(log), True, default_schema=writer.default_schema)
-        with snapshot(log, options) as rebuilt, closing(Workspace(Path(scratch))) as workspace:
+        with snapshot(log, options) as rebuilt, closing(Workspace(scratch)) as workspace:
             rebuilt.advance(number)
             tables = rebuilt.tables().items()
             differences = [d for table, expected in tables for d in _compare(workspace, writer, table, *expected)]

@@ -16,6 +16,7 @@ from replay.fold.workspace import Workspace
 from replay.narration import describe_reshaping
 from replay.postmortem.choices import choose_checkpoint
 from replay.postmortem.snapshot import snapshot
+from replay.rules.canonical import as_it_reads
 from writers.protocol import Shape
 from writers.rows import Rows
 
@@ -107,8 +108,9 @@ def compare_rows(
         for kind in _KINDS:
             own, seen = batch.filter(pc.equal(batch.column(0), kind)), getattr(difference, kind)
             setattr(difference, kind, seen + len(own))
-            for row in own[: max(limit - seen, 0)].to_pylist():
-                values = list(row.values())
+            for values in zip(
+                *(as_it_reads(column).to_pylist() for column in own[: max(limit - seen, 0)].columns), strict=True
+            ):
                 old, new = (
                     dict(zip(names, values[1:], strict=False)),
                     dict(zip(names, values[1 + len(names) :], strict=True)),

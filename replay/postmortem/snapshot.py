@@ -1,6 +1,5 @@
 """The tables as they stood at a checkpoint, rebuilt from the log in a temporary DuckDB file."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -13,7 +12,7 @@ from replay.loader import Commit, Loader, LoadOptions
 from replay.postmortem.choices import logged_naming, require_unpruned
 from writers.duckdb.writer import DuckDBWriter
 from writers.protocol import Shape
-from writers.rows import Rows
+from writers.rows import Rows, scratch_folder
 
 
 class Snapshot:
@@ -49,5 +48,5 @@ class Snapshot:
 def snapshot(log: Log, options: LoadOptions | None = None) -> Iterator[Snapshot]:
     """Starts before the first checkpoint. Uploaded files are left out."""
     options = replace(options or LoadOptions(logged_naming(log), True), coalesce=True, places_files=False)
-    with tempfile.TemporaryDirectory() as scratch, closing(Snapshot(log, Path(scratch), options)) as made:
+    with scratch_folder() as scratch, closing(Snapshot(log, scratch, options)) as made:
         yield made

@@ -15,8 +15,7 @@ def widen(values: pa.Array, old: ColumnType, new: ColumnType) -> pa.Array:
 
 def canonical_text(values: pa.Array, kind: ColumnType) -> pa.Array:
     if kind == model.FLOAT:
-        # The shortest digits that give this float: 0.1, not the 0.10000000149011612 of the double beside it.
-        return canonical_text(values.cast(pa.string()).cast(pa.float64()), model.DOUBLE)
+        return canonical_text(as_it_reads(values), model.DOUBLE)
     if kind == model.DOUBLE:
         return evaluate("c0", values)  # DuckDB prints doubles as Python does.
     if kind == model.BINARY:
@@ -28,6 +27,11 @@ def canonical_text(values: pa.Array, kind: ColumnType) -> pa.Array:
         text = pc.replace_substring(text, ".000000", "")
         return pc.binary_join_element_wise(text, "Z", "") if kind == model.UTC_DATETIME else text
     return values.cast(pa.string())
+
+
+def as_it_reads(values: pa.Array) -> pa.Array:
+    """32-bit floats as the doubles with their shortest digits: 0.1, not 0.10000000149011612. Others as they are."""
+    return values.cast(pa.string()).cast(pa.float64()) if values.type == pa.float32() else values
 
 
 def trim_decimal_text(text: pa.Array) -> pa.Array:

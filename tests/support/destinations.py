@@ -1,16 +1,15 @@
 """What a destination holds, in a form that tests compare."""
 
-import tempfile
 from contextlib import closing
-from pathlib import Path
 
 from writers.destination import open_writer
+from writers.rows import scratch_folder
 
 
 def comparable(destination, *, with_synced=False):
     """{"schema.table": (types, key, {key values: row})}. Any destination's default schema is shown as `tester`."""
     found = {}
-    with tempfile.TemporaryDirectory() as scratch, closing(open_writer(destination, "", Path(scratch))) as writer:
+    with scratch_folder() as scratch, closing(open_writer(destination, "", scratch)) as writer:
         for table in writer.contents().tables:
             shape = writer.shape(table)
             rows = [row for batch in writer.read(table) for row in batch.to_pylist()]

@@ -1,0 +1,69 @@
+"""The docs' commands and code run as written, and the reference is that of `--help`."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import click
+
+from oplog.cli import COMMANDS, cli
+from replay.findings.tally import MESSAGES
+from tests.support.cli import ROOT, oplog
+from tests.support.destinations import comparable
+from tests.support.engine import warehouse
+
+DOCS = ROOT / "docs"
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", (DOCS / page).read_text(encoding="utf-8"), re.S | re.M)
+
+
+def test_the_guide_to_a_failed_sync(tmp_path):
+    project = shutil.copytree(ROOT / "examples/broken", tmp_path / "broken", ignore=shutil.ignore_patterns("files"))
+    for language, text in blocks("failed-sync.md"):
+        if language == "diff":
+            old, new = (line[1:] for line in text.splitlines())
+            (project / "connector.py").write_text((project / "connector.py").read_text().replace(old, new))
+            continue
+        for command, *shown in map(str.splitlines, re.split(r"^\$ ", text, flags=re.M)[1:]):
+            program, *arguments = shlex.split(command)
+            if program == "rm":
+                (project / arguments[0]).unlink()
+                continue
+            output = oplog(project, *arguments, status=int("FAILED" in text))
+            for line in shown:
+                assert re.search("^" + ".*".join(map(re.escape, line.split("..."))) + "$", output, re.M), output
+    assert len(comparable(warehouse(project))["tester.tickets"][2]) == 2550
+
+
+def test_the_python_examples(tmp_path):
+    shutil.copy(ROOT / "examples/orders/connector.py", tmp_path)
+    [(_, tests), (_, program)] = blocks("python.md")
+    (tmp_path / "test_it.py").write_text(tests)
+    for arguments in (["-m", "pytest", "-q"], ["-c", program]):
+        done = subprocess.run([sys.executable, *arguments], cwd=tmp_path, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_reference_is_that_of_help():
+    """Set OPLOG_WRITE_DOCS=1 to write it again."""
+    page = (DOCS / "commands.md").read_text(encoding="utf-8")
+    expected, root = page.partition("\n## ")[0], click.Context(cli, info_name="oplog", terminal_width=110)
+    for name in COMMANDS:
+        command = cli.get_command(root, name)
+        expected += f"\n## {name}\n\n```\n{command.get_help(click.Context(command, root, name))}\n```\n"
+    if os.environ.get("OPLOG_WRITE_DOCS"):
+        (DOCS / "commands.md").write_text(page := expected, encoding="utf-8")
+    assert page == expected
+
+
+def test_every_finding_is_documented_and_every_link_leads_somewhere():
+    guide = (DOCS / "failed-sync.md").read_text(encoding="utf-8")
+    assert [kind for kind in MESSAGES if f"`{kind}`" not in guide] == []
+    for page in (ROOT / "README.md", *DOCS.glob("*.md")):
+        targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
+        assert [target for target in targets if not (page.parent / target).exists()] == [], page
