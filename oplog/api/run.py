@@ -1,6 +1,7 @@
 """One run, seen from the source's process: recover, start, call the source, wait for the loader, end."""
 
 import json
+import os
 import platform
 import time
 from collections.abc import Callable
@@ -188,7 +189,8 @@ class Run:
         if failure:
             masked, refused = recorder.masked if failure.is_from_source else str, self._calls.fatal_refusal(raised)
             result.error, result.traceback = masked(failure.message), masked(failure.traceback)
-            result.row, location = failure.row or (refused.row if refused else None), masked(failure.location)
+            result.row = failure.row or (refused.row if refused else None)
+            location = masked(failure.location.removeprefix(f"{result.project}{os.sep}"))
         return RunEnded(
             result.outcome, result.counts, result.checkpoint, result.error, result.traceback, location, result.row
         )
