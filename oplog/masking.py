@@ -9,6 +9,7 @@ _SECRET_NAME = re.compile(r"pass|pwd|secret|token|key|auth|credential|private|ce
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 # Shorter values ("100", "true", "orders") are everywhere in ordinary text, unless their name says what they are.
 _ANY_VALUE_CHARACTERS_MIN = 8
+_LETTERS_WITH_DIGITS_CHARACTERS_MIN = 5
 _NAMED_SECRET_CHARACTERS_MIN = 3
 
 
@@ -39,14 +40,20 @@ def _secrets(name: str, value: object) -> Iterator[str]:
         for inner in value:
             yield from _secrets(name, inner)
     elif isinstance(value, str):
-        shortest = _NAMED_SECRET_CHARACTERS_MIN if _SECRET_NAME.search(name) else _ANY_VALUE_CHARACTERS_MIN
-        yield from (part for part in {value, *map(str.strip, value.splitlines())} if len(part) >= shortest)
+        yield from (part for part in {value, *map(str.strip, value.splitlines())} if _could_be_secret(name, part))
         yield from _URL_PASSWORD.findall(value)
         if value.lstrip().startswith(("{", "[")):  # Only strings are allowed, so people nest JSON in them.
             try:
                 yield from _secrets(name, json.loads(value))
             except (ValueError, RecursionError):
                 return
+
+
+def _could_be_secret(name: str, text: str) -> bool:
+    if _SECRET_NAME.search(name):
+        return len(text) >= _NAMED_SECRET_CHARACTERS_MIN
+    is_mixed = any(map(str.isdigit, text)) and any(map(str.isalpha, text))
+    return len(text) >= (_LETTERS_WITH_DIGITS_CHARACTERS_MIN if is_mixed else _ANY_VALUE_CHARACTERS_MIN)
 
 
 def _spellings(secret: str) -> set[str]:

@@ -23,16 +23,28 @@ from writers.destination import DuckDBFile, open_writer
 from writers.protocol import Writer
 
 _FAR_BEHIND_CHECKPOINTS = 100
+# A commit has a fixed cost, and its syncs slow the log's. So after a small one, a few more checkpoints may gather.
+_WORTH_A_COMMIT_ROWS = 50_000
+_GATHERING_SECONDS = 0.1
 
 
 class Follower:
     """Its steps return `Failed` rather than raise. If that `may_pass`, the same step can be tried again."""
 
-    def __init__(self, request: Start, project: Project, key: Key | None, send: Callable[[Reply], None]) -> None:
+    def __init__(
+        self,
+        request: Start,
+        project: Project,
+        key: Key | None,
+        send: Callable[[Reply], None],
+        pause: Callable[[float], object],
+    ) -> None:
+        """`pause` waits for so many seconds, or until the run is finishing."""
         self._request = request
         self._project = project
         self._key = key
         self._send = send
+        self._pause = pause
         self._coalesces = request.coalesce or isinstance(request.destination, DuckDBFile)
         self._has_suggested_coalescing = self._coalesces
         self._has_yielded_state = False
@@ -109,6 +121,8 @@ class Follower:
                 self._say("INFO", line)
             if self._loader.inspector:
                 self._send(Committed(last.number, commit.rows, self._findings()))
+                if self._coalesces and not self._loader.waiting_count and commit.rows < _WORTH_A_COMMIT_ROWS:
+                    self._pause(_GATHERING_SECONDS)
             if not self._has_suggested_coalescing and self._loader.waiting_count >= _FAR_BEHIND_CHECKPOINTS:
                 self._has_suggested_coalescing = True
                 self._say("WARNING", "the loader is far behind; with --coalesce, waiting checkpoints share a commit")

@@ -107,7 +107,7 @@ class Loader:
 
     def _read_ahead(self, until: int | None) -> bool:
         self._log.refresh()
-        waiting_bytes = sum(checkpoint.record.row_bytes for checkpoint in self._waiting)
+        waiting_bytes = sum(checkpoint.size_bytes for checkpoint in self._waiting)
         checkpoints = iter(self._checkpoints)
         while len(self._waiting) < _GROUP_CHECKPOINTS_MAX and waiting_bytes < GROUP_BYTES_MAX:
             if until is not None and (self._waiting[-1].number if self._waiting else self.reached) >= until:
@@ -116,7 +116,7 @@ class Loader:
                 break
             if not is_set_aside(self._log.ledger, checkpoint.number):
                 self._waiting.append(checkpoint)
-                waiting_bytes += checkpoint.record.row_bytes
+                waiting_bytes += checkpoint.size_bytes
         return bool(self._waiting) and (until is None or self._waiting[0].number <= until)
 
     def _commit_next(self, until: int | None) -> Commit | None:
@@ -158,9 +158,9 @@ class Loader:
     def _next_group(self, until: int | None) -> list[LoggedCheckpoint]:
         """A group ends with its run, and at files, so that after a crash only the last checkpoint's can be missing."""
         group = [self._waiting[0]]
-        size_bytes = group[0].record.row_bytes
+        size_bytes = group[0].size_bytes
         for checkpoint in islice(self._waiting, 1, self._group_size if self._options.coalesce else 1):
-            size_bytes += checkpoint.record.row_bytes
+            size_bytes += checkpoint.size_bytes
             is_past = size_bytes > GROUP_BYTES_MAX or (until is not None and checkpoint.number > until)
             if is_past or checkpoint.run.run != group[0].run.run or group[-1].operations.uploads:
                 break

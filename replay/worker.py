@@ -52,7 +52,7 @@ class Worker:
         self._project = Project(request.project)
         # Held until we exit, so that the run after a killed one waits for us.
         self._project.loader_lock.acquire(wait_seconds=10)
-        return Follower(request, self._project, key_from_environment(), self._send)
+        return Follower(request, self._project, key_from_environment(), self._send, self._finishing.wait)
 
     def _follow(self, follower: Follower) -> None:
         waits = growing_waits()

@@ -44,6 +44,11 @@ class LoggedCheckpoint:
         return self.record.number
 
     @property
+    def size_bytes(self) -> int:
+        """Roughly what it takes in memory while it is folded."""
+        return self.record.row_bytes + len(self.record.state or b"")
+
+    @property
     def changes_rows(self) -> bool:
         return bool(self.operations.rows or self.operations.truncates or self.record.deferred_truncates)
 

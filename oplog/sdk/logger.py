@@ -43,7 +43,7 @@ def _log(level: Level, message: object, exception: BaseException | None = None) 
 
 class Logging:
     Level = Level
-    LOG_LEVEL: ClassVar[int | None] = None
+    LOG_LEVEL: ClassVar[int | None] = Level.DEBUG
 
     @staticmethod
     def debug(message: object) -> None:

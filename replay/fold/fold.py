@@ -59,7 +59,7 @@ class Fold:
 
     def changes(self) -> list[TableChange]:
         """Raises `Unloadable` if the operations break a rule, and `ShapeChanges` as that says."""
-        is_small = sum(checkpoint.record.row_bytes for checkpoint in self._group) <= GROUP_BYTES_MAX
+        is_small = sum(checkpoint.size_bytes for checkpoint in self._group) <= GROUP_BYTES_MAX
         kept = list(self._blocks()) if is_small else None
         for table, named in self._blocks() if kept is None else kept:
             self._survey(table).add(named)

@@ -1,14 +1,15 @@
 """Compares a destination with a fresh replay of the log, up to the destination's own position."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import msgspec
 
 from oplog.errors import OplogError
 from oplog.log.ledger import standing_after
-from oplog.log.reader import Log
+from oplog.log.reader import Cursor, Log
+from oplog.log.records import RunStarted
 from oplog.model import TableName
 from replay.destinations import label_of
 from replay.fold.workspace import Workspace
@@ -49,10 +50,20 @@ def audit(log: Log, destination: Destination) -> Audit:
         if not number and log.ledger.last_change:
             raise OplogError(f"{label} has no checkpoint of this log. Fill it with `oplog replay`.")
         options = LoadOptions(contents.naming or logged_naming(log), True, default_schema=writer.default_schema)
-        with snapshot(log, options) as rebuilt, closing(Workspace(scratch)) as workspace:
-            rebuilt.advance(number)
-            tables = rebuilt.tables().items()
-            differences = [d for table, expected in tables for d in _compare(workspace, writer, table, *expected)]
+
+        def differences_after(skipped: int) -> list[TableDifference]:
+            with snapshot(log, options, skipped) as rebuilt, closing(Workspace(scratch)) as workspace:
+                rebuilt.advance(number)
+                tables = rebuilt.tables().items()
+                return [d for table, expected in tables for d in _compare(workspace, writer, table, *expected)]
+
+        # It may have done without the runs before it was filled, or have been given them by a replay since.
+        runs = (record for _, record in Cursor(log, log.first_segment) if isinstance(record, RunStarted))
+        skipped = max((run.skips_to for run in runs if run.destination == label and run.skips_to < number), default=0)
+        differences = differences_after(skipped)
+        if differences and skipped:
+            with suppress(OplogError):
+                differences = differences_after(0)
         return Audit(label, number, standing_after(log.ledger, number), differences)
 
 

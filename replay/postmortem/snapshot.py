@@ -16,16 +16,17 @@ from writers.rows import Rows, scratch_folder
 
 
 class Snapshot:
-    def __init__(self, log: Log, scratch: Path, options: LoadOptions) -> None:
+    def __init__(self, log: Log, scratch: Path, options: LoadOptions, after: int) -> None:
         self.scratch = scratch
         self.path = scratch / "warehouse.db"
         self.writer = DuckDBWriter(self.path, log.id, scratch)
         self._log = log
-        self._loader = Loader(log, self.writer, options, log.pruned_to, scratch)
+        self._after = after
+        self._loader = Loader(log, self.writer, options, max(after, log.pruned_to), scratch)
 
     def advance(self, checkpoint: int) -> list[Commit]:
         """Returns the commits that changed a shape."""
-        require_unpruned(self._log)
+        require_unpruned(self._log, self._after)
         try:
             return [commit for commit in self._loader.load(checkpoint) if commit.reshaped]
         except Unloadable as error:
@@ -45,8 +46,8 @@ class Snapshot:
 
 
 @contextmanager
-def snapshot(log: Log, options: LoadOptions | None = None) -> Iterator[Snapshot]:
-    """Starts before the first checkpoint. Uploaded files are left out."""
+def snapshot(log: Log, options: LoadOptions | None = None, after: int = 0) -> Iterator[Snapshot]:
+    """Starts empty, and does without the checkpoints up to `after`. Uploaded files are left out."""
     options = replace(options or LoadOptions(logged_naming(log), True), coalesce=True, places_files=False)
-    with scratch_folder() as scratch, closing(Snapshot(log, scratch, options)) as made:
+    with scratch_folder() as scratch, closing(Snapshot(log, scratch, options, after)) as made:
         yield made

@@ -123,6 +123,7 @@ def test_with_an_empty_state_the_destination_skips_runs_and_remembers_that(tmp_p
     assert "skips those runs" in killed(pages(2), tmp_path).output
     sync(pages(1), tmp_path)
     assert list(values(warehouse(tmp_path))) == [1, 2, 3]
+    assert api.verify(project=tmp_path, against=tmp_path / "files/warehouse.db").sound
 
 
 def test_another_tools_tables_are_merged_into(tmp_path):

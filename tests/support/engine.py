@@ -52,7 +52,9 @@ class InlineLoader:
         self._has_stopped = False
 
     def start(self, request):
-        self._follower = self._follower or Follower(request, self._project, self._key, lambda r: self.on_reply(r))
+        self._follower = self._follower or Follower(
+            request, self._project, self._key, lambda r: self.on_reply(r), lambda seconds: None
+        )
         self._answer = self._follower.start()
         self._has_stopped = not hasattr(self._answer, "state")
 

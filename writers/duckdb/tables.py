@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from oplog import model
 from oplog.errors import Unloadable
@@ -47,6 +48,7 @@ class Tables:
         query = f"select schema_name, table_name from duckdb_tables() where database_name = '{DATABASE}'"
         self.names = frozenset(() if is_new else map(TableName._make, connection.execute(query).fetchall()))
         self._shapes: dict[TableName, Shape] = {}
+        self._highest_keys: dict[TableName, int | None] = {}
 
     def shape(self, table: TableName) -> Shape | None:
         if table in self.names and table not in self._shapes:
@@ -76,14 +78,35 @@ class Tables:
         else:
             self._alter(table, old, new)
             if change.rows:
-                with sql.registered(self.connection, keys=change.rows.scannable(new.key)):
-                    self.connection.execute(f"delete from {qualified(table)} as stored where {_has_one_of_keys(new)}")
+                if not self._is_past_the_end(change):
+                    self._delete(change)
                 self._insert(change)
         self.names |= {table}
         self._shapes[table] = new
 
+    def _is_past_the_end(self, change: TableChange) -> bool:
+        """Whether every key is above all stored ones, as new rows' ids mostly are. Then there is nothing to delete."""
+        table, first = change.table, change.shape.key[0]
+        if change.shape.columns[first] not in (model.SHORT, model.INT, model.LONG):
+            return False
+        if table not in self._highest_keys:
+            query = f"select max({identifier(first)}) from {qualified(table)}"
+            [(self._highest_keys[table],)] = self.connection.execute(query).fetchall()
+        stored = self._highest_keys[table]
+        ends = [end for batch in change.rows for end in pc.min_max(batch[first]).as_py().values()]
+        low, high = min(ends), max(ends)
+        self._highest_keys[table] = high if stored is None else max(stored, high)
+        return stored is None or low > stored
+
+    def _delete(self, change: TableChange) -> None:
+        with sql.registered(self.connection, keys=change.rows.scannable(change.shape.key)):
+            self.connection.execute(
+                f"delete from {qualified(change.table)} as stored where {_has_one_of_keys(change.shape)}"
+            )
+
     def _create(self, change: TableChange, exists: bool) -> None:
         name, shape = qualified(change.table), change.shape
+        self._highest_keys.pop(change.table, None)
         is_bulk = len(change.rows) >= _KEY_AFTERWARDS_ROWS_MIN
         columns = ", ".join(f"{identifier(column)} {_sql_type(kind)}" for column, kind in shape.columns.items())
         schema = identifier(DATABASE, change.table.schema)
