@@ -24,6 +24,11 @@ def pytest_configure(config):
         config.add_cleanup(lambda: server.stop(folder))
 
 
+def pytest_collection_finish(session):
+    if not session.config.option.collectonly and any("rest_settings" in test.fixturenames for test in session.items):
+        server.start_early(Path(os.environ["OPLOG_TEST_SERVER_FOLDER"]))
+
+
 @pytest.fixture
 def rest_settings():
     """A destination file's content, for a new namespace in the test run's REST catalog."""

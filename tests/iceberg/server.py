@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -18,13 +19,15 @@ from tests.iceberg.signing import signed_headers
 INSTALLED = Path(os.environ.get("OPLOG_TEST_CATALOG") or Path.home() / ".cache/oplog/catalog")
 KEY, SECRET = "testkey", "testsecret"
 PLAIN_BUCKET = "plain"  # The warehouse takes only Iceberg's own files.
+_PROGRAM = INSTALLED / "seaweedfs/bin/weed"
 _START_SECONDS_MAX = 90
 _GRPC_OFFSET = 10_000
+_early_start = ThreadPoolExecutor(1)
 
 
 def settings(folder):
     """A destination file's content, less the namespace. The first to ask starts the server, with `folder` for data."""
-    if not (INSTALLED / "seaweedfs/bin/weed").exists():
+    if not _PROGRAM.exists():
         stop_test = pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip
         stop_test("this needs a REST catalog: run .ci/install-catalog")
     import fcntl
@@ -37,14 +40,21 @@ def settings(folder):
     return json.loads((folder / "settings.json").read_text())
 
 
+def start_early(folder):
+    """A new server holds writes back for its first 15 s, which other tests can use."""
+    if _PROGRAM.exists():
+        _early_start.submit(settings, folder)
+
+
 def stop(folder):
+    _early_start.shutdown()
     with suppress(FileNotFoundError, ProcessLookupError):
         os.kill(int((folder / "pid").read_text()), signal.SIGKILL)
 
 
 def _start(folder):
     master, volume, filer, s3, catalog = _free_ports(5)
-    command = [INSTALLED / "seaweedfs/bin/weed"]
+    command = [_PROGRAM]
     if (qemu := INSTALLED / "qemu/usr").exists():
         command = [qemu / "bin/qemu-x86_64-static", "-L", qemu / "x86_64-linux-gnu", *command]
     # Without -ip it advertises the machine's own address.
@@ -54,7 +64,6 @@ def _start(folder):
         -master.volumeSizeLimitMB=1024 -volume.max=64 -volume.preStopSeconds=0
     """
     variables = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET, "S3TABLES_DEFAULT_BUCKET": "lake"}
-    variables["WEED_MASTER_VOLUME_GROWTH_COPY_1"] = "1"  # A second volume would keep the first write waiting 15 s.
     with open(folder / "server.log", "w") as log:
         server = subprocess.Popen(
             [*command, *options.split()],
