@@ -91,7 +91,8 @@ class Follower:
         self._passed, last, last_run = facts.passed, log.ledger.position.number, log.ledger.run
         skips_to = checkpoints_to_skip(log, destination, contents, facts, self._say)
         # A destination that is filled again gets the naming that it had.
-        default = last_run.naming if last_run and last_run.destination == label and skips_to < last else "fivetran"
+        is_refilled = last_run and last_run.destination == label and skips_to < log.ledger.last_change
+        default = last_run.naming if last_run and is_refilled else "fivetran"
         options = LoadOptions(choose_naming(contents, request.naming, default, self._say), self._coalesces)
         reached = max(resume_after(log, destination, contents), skips_to, log.pruned_to)
         loader = self._loader = Loader(log, self._writer, options, reached, self._project.scratch)

@@ -65,7 +65,9 @@ def checkpoints_to_skip(log: Log, destination: Destination, contents: Contents, 
             skipped = max(skipped, checkpoint.run.skips_to)
         if checkpoint.number <= state.passed or (not is_own and (is_remote or state.is_overruled)):
             last_foreign = last_foreign if is_own else checkpoint.number
-            last_lacking = checkpoint.number if checkpoint.changes_rows else last_lacking
+            # Without tables, a catalog has nowhere to keep a position, and nothing but an upsert could add a row.
+            matters = checkpoint.changes_rows if contents.tables else checkpoint.record.counts.upserts
+            last_lacking = checkpoint.number if matters else last_lacking
     start = max(position, skipped)
     lacks_pruned = start < log.last_pruned_change
     if last_lacking <= start and not lacks_pruned:

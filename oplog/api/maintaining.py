@@ -1,6 +1,5 @@
 """Looks after the Iceberg tables of a destination."""
 
-import tempfile
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
@@ -12,6 +11,7 @@ from oplog.api.location import PathText
 from oplog.api.upkeep import seconds_in
 from oplog.errors import OplogError
 from writers.destination import Destination, DuckDBFile, LocalIceberg, open_iceberg
+from writers.rows import scratch_folder
 
 if TYPE_CHECKING:
     from writers.iceberg.upkeep import TableUpkeep
@@ -44,8 +44,8 @@ def maintain(
         raise OplogError(f"there is no Iceberg catalog in {destination.folder}. Check the path.")
     tables = []
     with (
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
-        closing(open_iceberg(destination, "", Path(scratch))) as writer,
+        scratch_folder() as scratch,
+        closing(open_iceberg(destination, "", scratch)) as writer,
     ):
         for table in upkeep.maintain(writer, age_seconds):
             tables.append(table)

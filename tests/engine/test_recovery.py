@@ -171,3 +171,14 @@ def test_the_warehouse_opens_in_old_duckdb_and_has_a_real_key(tmp_path):
         assert tags["storage_version"].startswith("v1.0.0")
         with pytest.raises(duckdb.ConstraintException):
             db.execute("insert into tester.t (id) values (1)")
+
+
+def test_a_run_that_made_no_table_does_not_hold_up_the_next(tmp_path, destination):
+    sync(Script(lambda sink, state: (sink.truncate("t"), sink.checkpoint({"page": 1}))), tmp_path, destination)
+    assert sync(pages(1), tmp_path, destination).error == ""
+    assert values(destination) == {2: "page 2"}
+
+
+def test_a_naming_binds_only_once_something_is_committed(tmp_path):
+    sync(emits({"id": None}), tmp_path, naming="source")
+    assert sync(emits({"id": 1, "aB": 1}), tmp_path).tables()["tester.t"].column_names[1] == "a_b"
