@@ -33,7 +33,7 @@ class Buffer:
         del self.rows[: len(rows)]
         for number, seqs, own_rows in _by_layout(rows, self.next_seqs(len(rows))):
             layout = self._layouts[number]
-            payload = lanes.encode_cells(layout.table, layout.operation, list(layout.places), seqs, own_rows)
+            payload = lanes.encode_cells(layout.table, layout.operation, layout.columns, seqs, own_rows)
             yield layout.operation, len(own_rows), payload
 
 

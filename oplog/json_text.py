@@ -11,6 +11,7 @@ _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
 _NOT_BRACKETS = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|[^"\[\]{}]+')
 _ONE_KIND_OF_BRACKET = bytes.maketrans(b"{}", b"[]")
+_SHALLOW_BYTES_MAX = 2 * JSON_DEPTH_MAX
 _TOO_DEEP = f"JSON is nested deeper than the limit of {JSON_DEPTH_MAX} levels; flatten it, or send it as text"
 
 
@@ -20,15 +21,14 @@ def json_text(value: object) -> bytes | None:
         text = _encode(value)
         # msgspec is many times faster, but also takes dates, sets and bytes. None of those comes back equal.
         is_plain = _decode(text) == value
+        if is_plain and len(text) <= _SHALLOW_BYTES_MAX:
+            return text
     except Exception:
         is_plain = False
     if not is_plain:
         text = _by_the_standard_library(value)
-        if text == b"null":
-            return None
-    if len(text) > 2 * JSON_DEPTH_MAX:
-        _check_depth(text)
-    return text
+    _check_depth(text)
+    return None if text == b"null" else text
 
 
 def state_text(state: object) -> bytes:

@@ -5,7 +5,8 @@ A lane is an Arrow column named `kind:source name`, null wherever the row's valu
 """
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache, reduce
 from itertools import accumulate, repeat
@@ -22,7 +23,9 @@ from oplog.values import ABSENT
 SEQ = "seq"
 
 _COMPRESS_FROM_BYTES = 2048
-_COMPRESSED = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", 1), use_threads=False)
+_THREADS_FROM_BYTES = 256 << 10
+_ZSTD = pa.Codec("zstd", 1)
+_MANY_THREADS, _ONE_THREAD = pa.ipc.IpcReadOptions(), pa.ipc.IpcReadOptions(use_threads=False)
 _BINARY_DIGITS = bytes.maketrans(b"\0\1", b"01")
 
 
@@ -51,16 +54,16 @@ class RowsFrame(NamedTuple):
 
 
 def encode_cells(
-    table: SourceTable, operation: RowOperation, names: Iterable[str], seqs: Sequence[int], rows: Sequence[Cells]
+    table: SourceTable, operation: RowOperation, columns: Mapping[str, bool], seqs: Sequence[int], rows: Sequence[Cells]
 ) -> bytes:
-    """A frame's payload for these rows, which may be shorter than `names`."""
+    """A frame's payload for these rows, which may be shorter than `columns`; those say which are declared."""
     lanes = {SEQ: seq_lane(seqs)}
     width = max(map(len, rows))
     cells: list[Any] = reduce(iadd, rows, [])
     if len(cells) < width * len(rows):
         cells = reduce(iadd, (row + (ABSENT,) * (width - len(row)) for row in rows), [])
-    for place, name in zip(range(1, width), names, strict=False):
-        for kind, array in _split(cells[place::width]):
+    for place, (name, is_declared) in zip(range(1, width), columns.items(), strict=False):
+        for kind, array in _split(cells[place::width], is_declared):
             lanes[f"{kind}:{name}"] = array
     return encode_lanes(table, operation, lanes)
 
@@ -72,10 +75,12 @@ def seq_lane(seqs: Sequence[int]) -> pa.Array:
 def encode_lanes(table: SourceTable, operation: RowOperation, lanes: dict[str, pa.Array]) -> bytes:
     schema, schema_message = _schema(table, operation, tuple(lanes))
     batch = pa.RecordBatch.from_arrays(list(lanes.values()), schema=schema)
-    if batch.get_total_buffer_size() < _COMPRESS_FROM_BYTES:
+    size_bytes = batch.get_total_buffer_size()
+    if size_bytes < _COMPRESS_FROM_BYTES:
         return schema_message + cast(bytes, batch.serialize().to_pybytes())
     stream = pa.BufferOutputStream()
-    with pa.ipc.new_stream(stream, schema, options=_COMPRESSED) as writer:
+    options = pa.ipc.IpcWriteOptions(compression=_ZSTD, use_threads=size_bytes >= _THREADS_FROM_BYTES)
+    with pa.ipc.new_stream(stream, schema, options=options) as writer:
         writer.write_batch(batch)
     return cast(bytes, stream.getvalue().to_pybytes())
 
@@ -94,24 +99,26 @@ def lane_type(kind: str) -> pa.DataType:
 
 
 def decode(payload: bytes) -> RowsFrame:
-    schema_bytes = 8 + int.from_bytes(payload[4:8], "little")
-    table, operation, schema = _read_schema(payload[:schema_bytes])
-    return RowsFrame(table, operation, pa.ipc.read_record_batch(pa.py_buffer(payload).slice(schema_bytes), schema))
+    options = _MANY_THREADS if len(payload) >= _THREADS_FROM_BYTES // 8 else _ONE_THREAD
+    return RowsFrame(*subject_of(payload), pa.ipc.open_stream(pa.py_buffer(payload), options=options).read_next_batch())
 
 
-def table_of(payload: bytes) -> SourceTable:
-    """Without decompressing the rows."""
-    return _read_schema(payload[: 8 + int.from_bytes(payload[4:8], "little")])[0]
+def subject_of(payload: bytes) -> tuple[SourceTable, RowOperation]:
+    """Without decompressing the rows. The schema is the first message, after a marker and its length."""
+    return _subject(payload[: 8 + int.from_bytes(payload[4:8], "little")])
 
 
 @lru_cache(maxsize=1024)
-def _read_schema(message: bytes) -> tuple[SourceTable, RowOperation, pa.Schema]:
-    schema = pa.ipc.read_schema(pa.py_buffer(message))
-    about = {key.decode(): value.decode() for key, value in schema.metadata.items()}
-    return SourceTable(about.get("schema"), about["table"]), about["operation"], schema.remove_metadata()
+def _subject(schema_message: bytes) -> tuple[SourceTable, RowOperation]:
+    metadata = pa.ipc.read_schema(pa.py_buffer(schema_message)).metadata
+    about = {key.decode(): value.decode() for key, value in metadata.items()}
+    return SourceTable(about.get("schema"), about["table"]), about["operation"]
 
 
-def _split(cells: Sequence[Any]) -> list[tuple[str, pa.Array]]:
+def _split(cells: Sequence[Any], is_declared: bool) -> list[tuple[str, pa.Array]]:
+    if is_declared and cells[0] is not None and cells[0] is not ABSENT:
+        with suppress(TypeError, struct.error):  # Its cells are of one kind, so only None or an absence fails this.
+            return [(_KINDS[type(cells[0])].name, _array(type(cells[0]), cells, None))]
     try:
         return list(_lanes(cells))
     except struct.error:  # An integer past 64 bits can only be text. Decimal prints one of any length.

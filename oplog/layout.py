@@ -28,6 +28,11 @@ class Layout:
         self._compiled_columns = 0
         self._rows_since_compiling = 0
 
+    @property
+    def columns(self) -> dict[str, bool]:
+        """Whether each is declared. Another thread may be adding one."""
+        return {name: name in self._declared for name in list(self.places)}
+
     def take_exactly(self, row: Mapping[Any, Any]) -> tuple[Cells, int]:
         """Checks one cell at a time, and takes on new columns. A refused row changes nothing."""
         checked, size = [], 0

@@ -27,14 +27,16 @@ class Absent:
 ABSENT = Absent()
 
 # Text that is surely valid and that Arrow reads as it is. Leap days and odd spellings go by way of strptime.
-_DATE = r"[12]\d{3}-(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
-_TIME = r"[T ](?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,6})?"
-_ZONE = r"(?:Z|[+-](?:[01]\d|2[0-3]):?[0-5]\d)"
+# Written without `\d`, `{n}` or an optional group, each of which is slower in Python's engine.
+_DAY = r"(?:0[1-9]|1[0-2])-(?:0[1-9]|1[0-9]|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31"
+_DATE = rf"[12][0-9][0-9][0-9]-(?:{_DAY})"
+_TIME = r"[T ](?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:\.[0-9]{1,6}|)"
+_ZONE = r"(?:Z|[+-](?:[01][0-9]|2[0-3]):?[0-5][0-9])"
 PLAIN_TEXT = {
-    "NAIVE_DATE": re.compile(_DATE, re.ASCII).fullmatch,
-    "NAIVE_DATETIME": re.compile(_DATE + _TIME, re.ASCII).fullmatch,
-    "UTC_DATETIME": re.compile(_DATE + _TIME + _ZONE, re.ASCII).fullmatch,
-    "DECIMAL": re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+)?", re.ASCII).fullmatch,
+    "NAIVE_DATE": re.compile(_DATE).fullmatch,
+    "NAIVE_DATETIME": re.compile(_DATE + _TIME).fullmatch,
+    "UTC_DATETIME": re.compile(_DATE + _TIME + _ZONE).fullmatch,
+    "DECIMAL": re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+|)").fullmatch,
 }
 _DECIMAL_EXPONENT_MAX = 1000
 _NESTED = (dict, list)

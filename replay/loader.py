@@ -16,13 +16,14 @@ from oplog.log.ledger import is_set_aside
 from oplog.log.reader import Log
 from oplog.model import Declaration, Naming, TableName
 from replay.findings.inspector import Inspector
-from replay.fold.fold import GROUP_BYTES_MAX, Fold, ShapeChanges, Target
+from replay.fold.fold import Fold, ShapeChanges, Target
 from replay.fold.workspace import Workspace
 from replay.rules.names import Names
 from writers.protocol import ChangeSet, Shape, Writer
 
 CURRENT_SCHEMA = "--current-schema"
 _GROUP_CHECKPOINTS_MAX = 4096
+GROUP_BYTES_MAX = 32 << 20
 _CONFLICTS_MAX = 30
 
 

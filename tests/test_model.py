@@ -24,7 +24,7 @@ def check_story(seed, folder, destination, monkeypatch):
         monkeypatch.setattr(recorder, "BUFFER_BYTES", rng.choice([1, 200, 1 << 20]))
         monkeypatch.setattr(layout, "_ROWS_BEFORE_COMPILING", rng.choice([1, 60]))
         monkeypatch.setattr(appender, "SEGMENT_FRAMES", rng.choice([1, 1000]))
-        monkeypatch.setattr(fold, "GROUP_BYTES_MAX", rng.choice([0, 1 << 20]))
+        monkeypatch.setattr(fold, "KEPT_BYTES_MAX", rng.choice([0, 1 << 20]))
         monkeypatch.setattr(rows, "MEMORY_BYTES_MAX", rng.choice([0, 1 << 30, 1 << 30]))
         monkeypatch.setattr(rows, "_WORTH_A_FILE_BYTES", 0)
         eagerness = rng.choice([0, 0.3, 1])

@@ -45,7 +45,7 @@ def read_blocks(frames: Iterable[tuple[int, Frame]], is_wanted: Callable[[Source
     all_bytes = 0
     for checkpoint, frame in frames:
         payload = frame.payload()
-        if not is_wanted(lanes.table_of(payload), checkpoint):
+        if not is_wanted(lanes.subject_of(payload)[0], checkpoint):
             continue
         table, operation, batch = lanes.decode(payload)
         gathered = gathering[table, operation]

@@ -23,7 +23,7 @@ from writers.protocol import Contents, Shape, TableChange, Writer
 from writers.rows import Rows
 
 # Up to this many bytes of rows are kept between the two passes. A larger checkpoint is read from the log twice.
-GROUP_BYTES_MAX = 24 << 20
+KEPT_BYTES_MAX = 160 << 20
 
 
 class ShapeChanges(Exception):
@@ -59,7 +59,7 @@ class Fold:
 
     def changes(self) -> list[TableChange]:
         """Raises `Unloadable` if the operations break a rule, and `ShapeChanges` as that says."""
-        is_small = sum(checkpoint.size_bytes for checkpoint in self._group) <= GROUP_BYTES_MAX
+        is_small = sum(checkpoint.size_bytes for checkpoint in self._group) <= KEPT_BYTES_MAX
         kept = list(self._blocks()) if is_small else None
         for table, named in self._blocks() if kept is None else kept:
             self._survey(table).add(named)

@@ -22,7 +22,7 @@ def source_tables(log: Log) -> set[SourceTable]:
     tables = set()
     for frame, record in Cursor(log, log.first_segment, with_tail=True):
         if frame.header.kind == Kind.ROWS:
-            tables.add(lanes.table_of(frame.payload()))
+            tables.add(lanes.subject_of(frame.payload())[0])
         elif isinstance(record, RunStarted):
             tables.update(declaration.table for declaration in record.declarations)
     return tables
