@@ -6,6 +6,7 @@ from operator import itemgetter
 
 from oplog import lanes
 from oplog.layout import Layout
+from oplog.limits import ROW_BYTES_MAX
 from oplog.model import Declaration, RowOperation, SourceTable
 from oplog.row_compiler import Cells
 
@@ -28,13 +29,21 @@ class Buffer:
         return range(self.last_seq - count + 1, self.last_seq + 1)
 
     def drain(self) -> Iterator[tuple[RowOperation, int, bytes]]:
-        """The operation, row count and payload of one frame for each layout that has rows."""
+        """The operation, row count and payload of each frame."""
         rows = self.rows[:]
         del self.rows[: len(rows)]
         for number, seqs, own_rows in _by_layout(rows, self.next_seqs(len(rows))):
-            layout = self._layouts[number]
-            payload = lanes.encode_cells(layout.table, layout.operation, layout.columns, seqs, own_rows)
-            yield layout.operation, len(own_rows), payload
+            yield from _frames(self._layouts[number], seqs, own_rows)
+
+
+def _frames(layout: Layout, seqs: Sequence[int], rows: list[Cells]) -> Iterator[tuple[RowOperation, int, bytes]]:
+    payload = lanes.encode_cells(layout.table, layout.operation, layout.columns, seqs, rows)
+    if len(payload) <= ROW_BYTES_MAX or len(rows) == 1:
+        yield layout.operation, len(rows), payload
+    else:  # Several threads each added a huge row before one of them could flush.
+        half = len(rows) // 2
+        yield from _frames(layout, seqs[:half], rows[:half])
+        yield from _frames(layout, seqs[half:], rows[half:])
 
 
 def _by_layout(rows: list[Cells], seqs: range) -> Iterator[tuple[int, Sequence[int], list[Cells]]]:

@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-import duckdb
-
 from oplog.errors import Conflict, OplogError, Unavailable, Unloadable
 from oplog.log.checkpoints import Checkpoints, LoggedCheckpoint
 from oplog.log.ledger import is_set_aside
@@ -84,8 +82,7 @@ class Loader:
                     raise
                 time.sleep(random.uniform(0, 0.02 * conflicts))
                 continue
-            except (OSError, MemoryError, duckdb.OperationalError) as error:
-                self._workspace.close()
+            except (OSError, MemoryError) as error:
                 raise Unavailable(f"loading failed: {str(error) or 'out of memory'}") from error
             if commit:
                 conflicts = 0

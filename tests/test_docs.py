@@ -52,7 +52,10 @@ def test_the_python_examples(tmp_path):
 def test_the_reference_is_that_of_help():
     """Set OPLOG_WRITE_DOCS=1 to write it again."""
     page = (DOCS / "commands.md").read_text(encoding="utf-8")
-    expected, root = page.partition("\n## ")[0], click.Context(cli, info_name="oplog", terminal_width=110)
+    expected, root = (
+        page.partition("\n## ")[0],
+        click.Context(cli, info_name="oplog", terminal_width=110, **cli.context_settings),
+    )
     for name in COMMANDS:
         command = cli.get_command(root, name)
         expected += f"\n## {name}\n\n```\n{command.get_help(click.Context(command, root, name))}\n```\n"

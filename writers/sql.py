@@ -10,6 +10,8 @@ import pyarrow as pa
 
 Connection = duckdb.DuckDBPyConnection
 BATCH_ROWS = 32_768
+# A batch holds at most 2 GB of text, so rows of unknown size come in fewer.
+_UNSIZED_BATCH_ROWS = 4096
 
 
 def connect(scratch: Path, memory_limit: str | None = None) -> Connection:
@@ -41,7 +43,9 @@ def _forget(connection: Connection, name: str) -> None:
         return  # The transaction has failed, and its own error is the one to report.
 
 
-def batches(connection: Connection, query: str, schema: pa.Schema, rows: int = BATCH_ROWS) -> Iterator[pa.RecordBatch]:
+def batches(
+    connection: Connection, query: str, schema: pa.Schema, rows: int = _UNSIZED_BATCH_ROWS
+) -> Iterator[pa.RecordBatch]:
     """Streams a query's result, with the names and types of `schema`."""
     for batch in connection.sql(query).arrow(rows):
         columns = [column.cast(field.type) for column, field in zip(batch.columns, schema, strict=True)]

@@ -12,8 +12,10 @@ from oplog import lanes
 from oplog.log.segment import Frame
 from oplog.model import RowOperation, SourceTable
 
+# Each column of a block costs a few calls, so a wider table gets larger blocks.
 _BLOCK_BYTES = 1 << 20
-_GATHERED_BYTES_MAX = 32 << 20
+_BYTES_A_COLUMN = 32 << 10
+_GATHERED_BYTES_MAX = 64 << 20
 
 
 @dataclass
@@ -55,7 +57,10 @@ def read_blocks(frames: Iterable[tuple[int, Frame]], is_wanted: Callable[[Source
         gathered.checkpoints.append(checkpoint)
         gathered.size_bytes += size_bytes
         all_bytes += size_bytes
-        if gathered.size_bytes >= _BLOCK_BYTES or all_bytes >= _GATHERED_BYTES_MAX:
+        if (
+            gathered.size_bytes >= max(_BLOCK_BYTES, _BYTES_A_COLUMN * batch.num_columns)
+            or all_bytes >= _GATHERED_BYTES_MAX
+        ):
             largest = max(gathering, key=lambda key: gathering[key].size_bytes)
             all_bytes -= gathering[largest].size_bytes
             yield _block(*largest, gathering.pop(largest))

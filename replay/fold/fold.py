@@ -11,7 +11,8 @@ from oplog.log.checkpoints import LoggedCheckpoint
 from oplog.model import DELETED, Declaration, SourceTable, TableName
 from replay.findings.inspector import Inspector
 from replay.fold.blocks import read_blocks
-from replay.fold.merge import has_repeated_keys, merge, patched_keys
+from replay.fold.keys import has_repeated_keys, patched_keys
+from replay.fold.merge import merge
 from replay.fold.naming import NamedBlock, name_block
 from replay.fold.staging import Staging
 from replay.fold.stored import Truncation, check_new_key, needs_rewrite, stored_rows, stores_huge_integers, with_deleted

@@ -1,4 +1,12 @@
-"""Merges staged operations with stored rows into one whole row for each key."""
+"""Merges staged operations with stored rows into one whole row for each key.
+
+A key's row is its last upsert, or else its stored row, under the updates and deletes that came after. DuckDB sees only
+the keys, to find that base row for each operation. The values stay in Arrow, so a wide table costs no more a value.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,72 +16,85 @@ from replay.fold.staging import Staging
 from replay.fold.workspace import Workspace
 from writers.rows import Rows
 
-_COUNT_IN_ARROW_ROWS_MAX = 1_000_000
-
-
-def has_repeated_keys(workspace: Workspace, staged: Staging) -> bool:
-    upserts, key = staged.upserts, staged.key
-    if len(upserts) < 2 or _rises(upserts, key[0]):
-        return False
-    if len(key) == 1 and len(upserts) <= _COUNT_IN_ARROW_ROWS_MAX:
-        distinct = pc.count_distinct(pa.chunked_array([batch[key[0]] for batch in upserts])).as_py()
-    else:
-        [(distinct,)] = workspace.values("select count(*) from (select distinct * from k)", k=upserts.scannable(key))
-    return bool(distinct < len(upserts))
-
-
-def patched_keys(workspace: Workspace, staged: Staging) -> Rows:
-    """May repeat a key."""
-    schema = pa.schema([staged.shape.arrow_schema.field(name) for name in staged.shape.key])
-    keys = (batch.select(staged.key).rename_columns(schema.names) for batch in staged.patches)
-    return Rows(schema, workspace.scratch, keys)
+_PART_BYTES = 64 << 20
 
 
 def merge(workspace: Workspace, staged: Staging, stored: Rows) -> Rows:
-    """A key's row is its last upsert, or else its stored row, under the updates and deletes that came after."""
-    key, seq, deleted, synced = ", ".join(staged.key), staged.seq, staged.column(DELETED), staged.column(SYNCED)
-    columns = {name: staged.column(name) for name in staged.shape.columns}
-    final = {name: f"base.{column}" for name, column in columns.items()}
-    final[SYNCED] = f"coalesce(patch.{synced}, base.{synced})"
-    final[DELETED] = f"base.{deleted} or coalesce(patch.{deleted}, false)"
-    patched = [f"max({synced}) as {synced}", f"bool_or({deleted}) as {deleted}"]
-    for name in staged.patched:
-        column, given = columns[name], staged.given_flag(name)
-        patched += [f"arg_max_null({column}, {seq}) filter ({given}) as {column}", f"bool_or({given}) as {given}"]
-        final[name] = f"case when patch.{given} then patch.{column} else base.{column} end"
-    upsert_keys = ", ".join(f"c{place} as {column}" for place, column in enumerate(staged.key))
+    """Upserts, stored rows and patches are numbered through in that order, which gives each row an address."""
+    schema, base_of = staged.shape.arrow_schema, _base_addresses(workspace, staged, stored)
+    parts = _patches_by_base(workspace, staged, base_of[len(staged.upserts) + len(stored) :])
+    merged, part, end = Rows(schema, workspace.scratch), next(parts, None), 0
+    for batch in chain(staged.upserts, stored):
+        addresses, end = base_of[end : end + len(batch)], end + len(batch)
+        rows = pa.RecordBatch.from_arrays(batch.columns[: len(schema)], schema=schema)
+        if addresses.null_count:
+            rows, addresses = rows.filter(addresses.is_valid()), addresses.drop_null()
+        while part is not None:
+            if count := bisect_left(part["base"], end, key=lambda base: base.as_py()):
+                rows, part = _patched(staged, rows, addresses, part[:count]), part[count:]
+            if len(part):
+                break
+            part = next(parts, None)
+        merged.append(rows)
+    return merged
+
+
+def _base_addresses(workspace: Workspace, staged: Staging, stored: Rows) -> pa.Array:
+    """For each row, the address of its key's base row; null if a later upsert overtook it, or the key has no row."""
+    key = ", ".join(f"c{place}" for place in range(len(staged.key)))
+    seq, address = f"c{len(staged.key)}", f"c{len(staged.key) + 1}"
+    with_seq = [*staged.key, staged.seq]
+    types = [staged.upserts.schema.field(name).type for name in with_seq]
+    schema = pa.schema([(str(place), arrow_type) for place, arrow_type in enumerate([*types, pa.int64()])])
+    keys = Rows(schema, workspace.scratch)
+    for columns in chain(
+        (batch.select(with_seq).columns for batch in staged.upserts),
+        ([*batch.select(staged.shape.key).columns, pa.repeat(0, len(batch))] for batch in stored),
+        (batch.select(with_seq).columns for batch in staged.patches),
+    ):
+        addresses = pa.arange(len(keys), len(keys) + len(columns[0]))
+        keys.append(pa.RecordBatch.from_arrays([*columns, addresses], schema=schema))
     query = f"""
-        with last_upsert as materialized (
-            select {upsert_keys}, max(c{len(staged.key)}) as last_seq from upsert_keys group by all
-        ), base as (
-            select {", ".join(columns.values())} from upserts semi join last_upsert on {seq} = last_seq
-            union all
-            select * from stored anti join last_upsert using ({key})
-        ), patch as (
-            select {key}, {", ".join(patched)} from patches left join last_upsert using ({key})
-            where last_seq is null or {seq} > last_seq
-            group by {key}
-        )
-        select {", ".join(final.values())} from base left join patch using ({key})
+        select case when {seq} >= base_seq then base end from operations left join (
+            select {key}, arg_max({address}, {seq}) as base, max({seq}) as base_seq
+            from bases where {address} < {len(staged.upserts) + len(stored)} group by all
+        ) using ({key}) order by {address}
     """
-    inputs = (staged.upserts, staged.patches, stored)
-    return workspace.rows(
-        query,
-        staged.shape.arrow_schema,
-        max(rows.size_bytes // max(len(rows), 1) for rows in inputs),
-        upsert_keys=staged.upserts.scannable([*staged.key, seq]),
-        upserts=staged.upserts.scannable(),
-        patches=staged.patches.scannable(),
-        stored=stored.scannable(),
+    found = workspace.rows(
+        query, pa.schema([("base", pa.int64())]), 8, operations=keys.scannable(), bases=keys.scannable()
     )
+    return pa.concat_arrays([batch["base"] for batch in found])
 
 
-def _rises(rows: Rows, column: str) -> bool:
-    """Sources mostly emit in key order, which shows that keys are unique without hashing them."""
-    last = None
-    for batch in rows:
-        values = batch[column]
-        if (last is not None and not pc.less(last, values[0]).as_py()) or pc.less(values[:-1], values[1:]).false_count:
-            return False
-        last = values[-1]
-    return True
+def _patches_by_base(workspace: Workspace, staged: Staging, bases: pa.Array) -> Iterator[pa.RecordBatch]:
+    """The patches that take effect, in parts that fit in memory, to be applied in turn.
+
+    Each part is in order of base, and has a base's latest patch first.
+    """
+    if bases.null_count == len(bases):
+        return
+    patches, schema = staged.patches, staged.patches.schema.append(pa.field("base", pa.int64()))
+    seqs = pa.chunked_array([batch[staged.seq] for batch in patches])
+    order = pc.sort_indices(pa.table({"base": bases, "seq": seqs}), [("base", "ascending"), ("seq", "ascending")])
+    part_rows = max(len(patches) * _PART_BYTES // patches.size_bytes, 1)
+    part_of = pc.divide(pc.sort_indices(order).cast(pa.int64()), part_rows)
+    parts, end = [Rows(schema, workspace.scratch) for _ in range(0, len(bases) - bases.null_count, part_rows)], 0
+    for batch in patches:
+        own, end = slice(end, end + len(batch)), end + len(batch)
+        with_base = pa.RecordBatch.from_arrays([*batch.columns, bases[own]], schema=schema)
+        for number, part in enumerate(parts):
+            part.append(with_base.filter(pc.and_(pc.equal(part_of[own], number), bases[own].is_valid())))
+    while parts:
+        yield pa.concat_batches(parts.pop(0)).sort_by([("base", "ascending"), (staged.seq, "descending")])
+
+
+def _patched(staged: Staging, rows: pa.RecordBatch, addresses: pa.Array, patches: pa.RecordBatch) -> pa.RecordBatch:
+    columns, bases = rows.columns, patches["base"]
+    given = {name: patches[staged.given_flag(name)] for name in staged.patched}
+    given |= {SYNCED: bases.is_valid(), DELETED: patches[staged.column(DELETED)]}
+    for name, is_given in given.items():
+        if is_given.true_count:
+            place = staged.places[name]
+            latest = pc.index_in(addresses, pc.if_else(is_given, bases, -1))
+            columns[place] = pc.if_else(latest.is_valid(), patches.column(place).take(latest), columns[place])
+    return pa.RecordBatch.from_arrays(columns, schema=rows.schema)

@@ -1,6 +1,6 @@
 """The second pass over a table's operations: converts them to the table's shape, and stages them for the merge."""
 
-from collections.abc import Iterable
+from collections.abc import Container
 from pathlib import Path
 
 import pyarrow as pa
@@ -18,10 +18,11 @@ class Staging:
     `patches` are updates and deletes. After those columns they have a flag for each of `patched`: was it given?
     """
 
-    def __init__(self, shape: Shape, patched: Iterable[str], truncated_at_us: int, scratch: Path) -> None:
+    def __init__(self, shape: Shape, patched: Container[str], truncated_at_us: int, scratch: Path) -> None:
         self.shape = shape
         self.places = {name: place for place, name in enumerate(shape.columns)}
         self.patched = [name for name in shape.columns if name in patched and name not in shape.key]
+        self._flag_places = {name: place for place, name in enumerate(self.patched, len(self.places) + 2)}
         types = [*shape.arrow_schema.types, pa.int64(), pa.int64()]
         self.upserts = Rows(_numbered(types), scratch)
         self.patches = Rows(_numbered(types + [pa.bool_()] * len(self.patched)), scratch)
@@ -56,7 +57,7 @@ class Staging:
         return f"c{self.places[name]}"
 
     def given_flag(self, name: str) -> str:
-        return f"c{len(self.places) + 2 + self.patched.index(name)}"
+        return f"c{self._flag_places[name]}"
 
     @property
     def key(self) -> list[str]:

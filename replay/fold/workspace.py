@@ -1,11 +1,15 @@
 """Where the fold runs its SQL: an in-memory DuckDB that spills to disk rather than growing."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import pyarrow as pa
 
+from oplog.errors import Unavailable
 from writers import sql
 from writers.rows import Rows
 
@@ -21,16 +25,25 @@ class Workspace:
 
     def rows(self, query: str, schema: pa.Schema, row_bytes: int, **tables: Any) -> Rows:
         batch_rows = max(1, min(sql.BATCH_ROWS, _BATCH_BYTES // max(row_bytes, 1)))
-        with sql.registered(self._connection, **tables):
+        with self._scanning(tables):
             return Rows(schema, self.scratch, sql.batches(self._connection, query, schema, batch_rows))
 
     def values(self, query: str, **tables: Any) -> list[tuple[Any, ...]]:
-        with sql.registered(self._connection, **tables):
+        with self._scanning(tables):
             return self._connection.sql(query).fetchall()
 
     def close(self) -> None:
         if "_connection" in self.__dict__:
             self.__dict__.pop("_connection").close()
+
+    @contextmanager
+    def _scanning(self, tables: dict[str, Any]) -> Iterator[None]:
+        try:
+            with sql.registered(self._connection, **tables):
+                yield
+        except duckdb.OperationalError as error:
+            self.close()
+            raise Unavailable(f"out of memory or of scratch space: {str(error).splitlines()[0]}") from error
 
     @cached_property
     def _connection(self) -> sql.Connection:

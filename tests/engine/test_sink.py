@@ -1,5 +1,6 @@
 import json
 import multiprocessing
+import random
 import threading
 from collections import OrderedDict, defaultdict
 from datetime import date
@@ -113,3 +114,16 @@ def test_a_forked_worker_cannot_emit_rows_that_would_be_lost(tmp_path):
 
     assert sync(Script(calls), tmp_path).succeeded
     assert values(warehouse(tmp_path)) == {2: 1}
+
+
+def test_rows_that_together_pass_the_limit_go_into_several_frames(tmp_path, monkeypatch):
+    monkeypatch.setattr("oplog.buffer.ROW_BYTES_MAX", 1000)
+    monkeypatch.setattr("oplog.log.appender.FRAME_BYTES_MAX", 2000)
+    texts = {key: random.Random(key).randbytes(400).hex() for key in range(9)}
+    assert (
+        sync(
+            Script(lambda sink, state: [sink.upsert("t", {"id": k, "v": v}) for k, v in texts.items()]), tmp_path
+        ).error
+        == ""
+    )
+    assert values(warehouse(tmp_path)) == texts
