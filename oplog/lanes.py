@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache, reduce
-from itertools import accumulate, repeat
-from operator import iadd, is_
+from itertools import accumulate, compress, repeat
+from operator import iadd, is_, is_not
 from typing import Any, NamedTuple, cast
 
 import pyarrow as pa
@@ -18,12 +18,13 @@ import pyarrow as pa
 from oplog.arrow_types import arrow_type
 from oplog.model import ColumnType, RowOperation, SourceTable
 from oplog.row_compiler import Cells
-from oplog.values import ABSENT
+from oplog.values import ABSENT, Absent
 
 SEQ = "seq"
 
 _COMPRESS_FROM_BYTES = 2048
 _THREADS_FROM_BYTES = 256 << 10
+_SPREAD_FROM_ROWS = 100
 _ZSTD = pa.Codec("zstd", 1)
 _MANY_THREADS, _ONE_THREAD = pa.ipc.IpcReadOptions(), pa.ipc.IpcReadOptions(use_threads=False)
 _BINARY_DIGITS = bytes.maketrans(b"\0\1", b"01")
@@ -130,6 +131,9 @@ def _lanes(cells: Sequence[Any]) -> Iterator[tuple[str, pa.Array]]:
     if len(types) == 1 and cells[0] is not None and cells[0] is not ABSENT:
         yield _KINDS[type(cells[0])].name, _array(type(cells[0]), cells, None)
         return
+    if Absent in types and len(cells) >= _SPREAD_FROM_ROWS:
+        yield from _lanes_with_gaps(cells)
+        return
     type_of_each = list(map(type, cells))
     for cell_type, kind in _KINDS.items():
         if cell_type in types:
@@ -139,6 +143,16 @@ def _lanes(cells: Sequence[Any]) -> Iterator[tuple[str, pa.Array]]:
             else:
                 filler = kind.filler
                 yield kind.name, _array(cell_type, [c if type(c) is cell_type else filler for c in cells], valid)
+
+
+def _lanes_with_gaps(cells: Sequence[Any]) -> Iterator[tuple[str, pa.Array]]:
+    """Builds the lanes of the cells that are there, and lets Arrow spread them out, so that an absence costs little."""
+    import pyarrow.compute as pc  # Slow to import, and most runs do without.
+
+    is_there = bytes(map(is_not, cells, repeat(ABSENT)))
+    mask = pa.Array.from_buffers(pa.bool_(), len(cells), [None, _bitmap(is_there)])
+    for kind, dense in _lanes(list(compress(cells, is_there))):
+        yield kind, pc.replace_with_mask(pa.nulls(len(cells), dense.type), mask, dense)
 
 
 def _array(cell_type: type, cells: Sequence[Any], valid: pa.Buffer | None) -> pa.Array:
@@ -159,6 +173,6 @@ def _array(cell_type: type, cells: Sequence[Any], valid: pa.Buffer | None) -> pa
     return pa.Array.from_buffers(_KINDS[cell_type].arrow_type, count, [valid, *buffers])
 
 
-def _bitmap(flags: Iterable[bool]) -> pa.Buffer:
+def _bitmap(flags: Iterable[int]) -> pa.Buffer:
     digits = bytes(flags).translate(_BINARY_DIGITS)
     return pa.py_buffer(int(digits[::-1], 2).to_bytes((len(digits) + 7) // 8, "little"))

@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 from oplog.model import ColumnType
-from oplog.values import ABSENT, CELL_BYTES, PLAIN_TEXT, Absent, check_for, size_of
+from oplog.values import ABSENT, CELL_BYTES, PLAIN_TEXT, check_for, size_of
 
 # A layout's number, then a cell for each column that it had when the row came.
 Cells = tuple[Any, ...]
@@ -37,7 +37,7 @@ def compile_take(number: int, columns: Mapping[str, ColumnType | None]) -> Take:
         "blank": dict.fromkeys(columns, ABSENT),
         "every_value": itemgetter(*columns) if len(columns) > 1 else lambda row: [row[name] for name in columns],
         "absent": ABSENT,
-        "fixed_size": frozenset({int, float, bool, type(None), Absent}),
+        "fixed_size": frozenset({int, float, bool, type(None)}),
         "size_of": size_of,
         **PLAIN_TEXT,
         **{f"check_{value}": check_for(declared) for value, declared in zip(values, columns.values(), strict=True)},
@@ -62,6 +62,7 @@ def _check(v: str, declared: ColumnType | None) -> Iterator[str]:
     elif name == "JSON":
         yield f"if {is_given}: {v} = check_{v}({v}); size += len({v})"
     else:
-        yield f"if type({v}) is str and {_TEXT_IS_READY.get(name, 'False').format(v=v)}: size += len({v})"
-        needs_check = is_given if declared else f"type({v}) not in fixed_size"
+        yield f"if {v} is absent: pass"
+        yield f"elif type({v}) is str and {_TEXT_IS_READY.get(name, 'False').format(v=v)}: size += len({v})"
+        needs_check = f"{v} is not None" if declared else f"type({v}) not in fixed_size"
         yield f"elif {needs_check}: {v} = check_{v}({v}); size += size_of({v})"

@@ -1,6 +1,7 @@
 """Each way that the log, the destination and the state file can disagree when a run starts, or come to."""
 
 import json
+import os
 import shutil
 from unittest.mock import patch
 
@@ -182,3 +183,11 @@ def test_a_run_that_made_no_table_does_not_hold_up_the_next(tmp_path, destinatio
 def test_a_naming_binds_only_once_something_is_committed(tmp_path):
     sync(emits({"id": None}), tmp_path, naming="source")
     assert sync(emits({"id": 1, "aB": 1}), tmp_path).tables()["tester.t"].column_names[1] == "a_b"
+
+
+@pytest.mark.skipif(os.name == "nt", reason="no such names there")
+def test_odd_paths_work_or_are_refused_before_anything_is_fetched(tmp_path):
+    fetched = []
+    assert "'?'" in sync(pages(1, fetched), tmp_path, DuckDBFile(str(tmp_path / "why?.db"))).error
+    assert sync(pages(1, fetched), tmp_path, DuckDBFile(str(tmp_path / "a b'c#*[x]%20é.csv"))).succeeded
+    assert fetched == [1]

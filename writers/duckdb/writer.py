@@ -9,7 +9,7 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
-from oplog.errors import Conflict, Unavailable, Unloadable
+from oplog.errors import Conflict, OplogError, Unavailable, Unloadable
 from oplog.model import Position, TableName
 from writers import sql, uploads
 from writers.destination import DEFAULT_SCHEMA
@@ -118,6 +118,8 @@ class DuckDBWriter:
             raise
 
     def _open(self) -> Tables:
+        if "?" in str(self._path):  # DuckDB would look for its write-ahead log in the wrong place.
+            raise OplogError(f"DuckDB cannot write to a path with '?' in it, as {self._path} has. Rename it.")
         connection = sql.connect(self._scratch)
         try:
             is_new = not self._path.exists() or not self._path.stat().st_size
