@@ -45,9 +45,9 @@ def timed(folder: Path, module: str, *arguments: object, env: dict[str, str] | N
 
         def watch() -> None:
             family, polls = [process], 0
-            while not done.wait(0.02):
+            while not done.wait(0.05):
                 with suppress(psutil.Error):
-                    if (polls := polls + 1) % 25 == 5:
+                    if (polls := polls + 1) % 40 == 3:
                         family = [process, *process.children()]
                     peak_bytes[0] = max(peak_bytes[0], sum(member.memory_info().rss for member in family))
 

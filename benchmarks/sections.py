@@ -57,7 +57,7 @@ def dlt(folder: Path) -> Iterator[Figure]:
         )
         check_loaded(folder / "warehouse.db", rows)
         for workload, target in own.items():
-            ours = _loaded(folder, workload, rows, repeats=max(repeats, 3))
+            ours = _loaded(folder, workload, rows, repeats=max(repeats, 5))
             name = f"`{workload}`, 1M rows" if rows > 1 else "one row"
             yield Figure(name, ours.seconds, f"dlt ({peer.peak_mb:.0f} MB)", peer.seconds, target, ours.peak_mb)
 

@@ -22,8 +22,7 @@ def lane_batches(
     data: Any, table: SourceTable, declared: Mapping[str, ColumnType]
 ) -> list[tuple[int, dict[str, pa.Array]]]:
     """Each frame's row count and lanes. Everything is checked before any of it is logged."""
-    is_pandas = hasattr(data, "iloc")
-    whole = pa.Table.from_pandas(data, preserve_index=False) if is_pandas else pa.table(data)
+    whole = _as_table(data)
     if whole.num_columns > COLUMNS_MAX:
         raise ValueError(f"table {table} is past the limit of {COLUMNS_MAX:,} columns; use a JSON column")
     if len(set(whole.column_names)) < whole.num_columns:
@@ -35,12 +34,20 @@ def lane_batches(
             if pa.types.is_dictionary(values.type):
                 values = values.dictionary_decode()
             if values.null_count:
-                lanes[f"null:{name}"] = pc.if_else(values.is_null(), True, pa.scalar(None, pa.bool_()))
+                lanes[f"null:{name}"] = pc.if_else(
+                    is_null := values.is_null(), is_null, pa.nulls(len(values), pa.bool_())
+                )
             if values.null_count < len(values):
                 kind, lane = _lane(values, declared.get(name), f"column {name!r} of table {table}")
                 lanes[f"{kind}:{name}"] = lane
         batches.append((batch.num_rows, lanes))
     return batches
+
+
+def _as_table(data: Any) -> pa.Table:
+    if isinstance(data, pa.Table):  # `pyarrow.table` would import pandas, to ask whether it is a DataFrame.
+        return data
+    return pa.Table.from_pandas(data, preserve_index=False) if hasattr(data, "iloc") else pa.table(data)
 
 
 def _split(batch: pa.RecordBatch, table: SourceTable) -> Iterator[pa.RecordBatch]:

@@ -14,6 +14,7 @@ from operator import iadd, is_, is_not
 from typing import Any, NamedTuple, cast
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from oplog.arrow_types import arrow_type
 from oplog.model import ColumnType, RowOperation, SourceTable
@@ -24,7 +25,7 @@ SEQ = "seq"
 
 _COMPRESS_FROM_BYTES = 2048
 _THREADS_FROM_BYTES = 256 << 10
-_SPREAD_FROM_ROWS = 100
+_KERNELS_FROM_ROWS = 100
 _ZSTD = pa.Codec("zstd", 1)
 _MANY_THREADS, _ONE_THREAD = pa.ipc.IpcReadOptions(), pa.ipc.IpcReadOptions(use_threads=False)
 _BINARY_DIGITS = bytes.maketrans(b"\0\1", b"01")
@@ -70,7 +71,7 @@ def encode_cells(
 
 
 def seq_lane(seqs: Sequence[int]) -> pa.Array:
-    return _array(int, seqs, None)
+    return pa.arange(seqs.start, seqs.stop) if isinstance(seqs, range) else _array(int, seqs, None)
 
 
 def encode_lanes(table: SourceTable, operation: RowOperation, lanes: dict[str, pa.Array]) -> bytes:
@@ -131,7 +132,7 @@ def _lanes(cells: Sequence[Any]) -> Iterator[tuple[str, pa.Array]]:
     if len(types) == 1 and cells[0] is not None and cells[0] is not ABSENT:
         yield _KINDS[type(cells[0])].name, _array(type(cells[0]), cells, None)
         return
-    if Absent in types and len(cells) >= _SPREAD_FROM_ROWS:
+    if Absent in types and len(cells) >= _KERNELS_FROM_ROWS:
         yield from _lanes_with_gaps(cells)
         return
     type_of_each = list(map(type, cells))
@@ -147,8 +148,6 @@ def _lanes(cells: Sequence[Any]) -> Iterator[tuple[str, pa.Array]]:
 
 def _lanes_with_gaps(cells: Sequence[Any]) -> Iterator[tuple[str, pa.Array]]:
     """Builds the lanes of the cells that are there, and lets Arrow spread them out, so that an absence costs little."""
-    import pyarrow.compute as pc  # Slow to import, and most runs do without.
-
     is_there = bytes(map(is_not, cells, repeat(ABSENT)))
     mask = pa.Array.from_buffers(pa.bool_(), len(cells), [None, _bitmap(is_there)])
     for kind, dense in _lanes(list(compress(cells, is_there))):
@@ -163,14 +162,20 @@ def _array(cell_type: type, cells: Sequence[Any], valid: pa.Buffer | None) -> pa
     elif cell_type is int or cell_type is float:
         buffers = [pa.py_buffer(struct.pack(f"{count}{'q' if cell_type is int else 'd'}", *cells))]
     else:
-        if cell_type is str:
-            text = "".join(cells)
-            data = text.encode()
-            lengths = map(len, cells if len(data) == len(text) else map(str.encode, cells))
-        else:
-            data, lengths = b"".join(cells), map(len, cells)
-        buffers = [pa.py_buffer(struct.pack(f"{count + 1}i", 0, *accumulate(lengths))), pa.py_buffer(data)]
+        buffers = _offsets_and_data(cell_type, cells)
     return pa.Array.from_buffers(_KINDS[cell_type].arrow_type, count, [valid, *buffers])
+
+
+def _offsets_and_data(cell_type: type, cells: Sequence[Any]) -> list[pa.Buffer]:
+    if len(cells) > _KERNELS_FROM_ROWS and cell_type is not bytearray:
+        # Arrow finds the ends in half the time that it takes to measure each cell, unless a cell holds NUL.
+        joined = "\0".join(cells).encode() if cell_type is str else b"\0".join(cells)
+        whole = pa.Array.from_buffers(pa.binary(), 1, [None, *_offsets_and_data(bytes, [joined])])
+        if len(pieces := pc.split_pattern(whole, "\0").values) == len(cells):
+            return list(pieces.buffers()[1:])
+    encoded = list(map(str.encode, cells)) if cell_type is str else cells
+    offsets = struct.pack(f"{len(cells) + 1}i", 0, *accumulate(map(len, encoded)))
+    return [pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
 
 
 def _bitmap(flags: Iterable[int]) -> pa.Buffer:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
+from oplog.columnar import lane_batches
 from oplog.declarations import source_table
 from oplog.errors import SyncStopped
 from oplog.failure import Failure
@@ -59,9 +60,6 @@ class Sink:
 
     def upsert_many(self, table: str, data: Any, *, schema: str | None = None) -> None:
         """Upserts every row of an Arrow table, batch or stream, or of a DataFrame, with no Python for each row."""
-        # Imported here, since it needs Arrow's compute kernels, which are slow to import.
-        from oplog.columnar import lane_batches
-
         with self._recorder.checking("upsert", table, None):
             name = source_table(table, schema)
             batches = lane_batches(data, name, self._recorder.buffer.declared.get(name, {}))

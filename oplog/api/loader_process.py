@@ -16,9 +16,11 @@ import msgspec
 from oplog.api.isolation import OUR_ROOT
 from replay.messages import Failed, Finish, Finished, Ready, Reply, Request, Start, Wake
 
-# Takes the project off the path before it imports anything that the project could shadow.
+# Takes the project off the path before it imports anything that the project could shadow. Imports make no
+# garbage, so looking for some then would only slow the start.
 _BOOTSTRAP = """
-import sys
+import gc, sys
+gc.disable()
 root, *unwanted = sys.argv[1:]
 sys.path[:] = [entry for entry in sys.path if entry and entry not in unwanted]
 if root not in sys.path:
@@ -26,6 +28,8 @@ if root not in sys.path:
 from oplog.imports import do_without_pandas
 do_without_pandas()
 from replay.worker import main
+gc.freeze()
+gc.enable()
 main()
 """
 _WAKE = msgspec.json.encode(Wake()) + b"\n"

@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from anyascii import anyascii
-
 from oplog.errors import Unloadable
 from oplog.model import Naming, SourceTable, TableName
 
@@ -45,6 +43,10 @@ def _renamed(name: str) -> str:
 
 
 def _plain(name: str) -> str:
+    if name.isascii():
+        return _OTHER_CHARACTERS.sub("_", name)
+    from anyascii import anyascii  # Slow to import, and most names do without.
+
     # Accents and vowel signs (category M) are parts of letters.
     letters = (anyascii(c) if unicodedata.category(c)[0] in "LM" else c for c in unicodedata.normalize("NFC", name))
     return _OTHER_CHARACTERS.sub("_", "".join(letters))

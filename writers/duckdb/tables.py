@@ -112,10 +112,12 @@ class Tables:
         schema = identifier(DATABASE, change.table.schema)
         self.connection.execute(f"drop table {name}" if exists else f"create schema if not exists {schema}")
         self.connection.execute(f"create table {name} ({columns}{'' if is_bulk else f', {_primary_key(shape)}'})")
-        if change.rows:
-            self._insert(change)
         if is_bulk:
-            self.connection.execute(f"alter table {name} add {_primary_key(shape)}")
+            self.connection.execute("set preserve_insertion_order = false")  # So that every core can insert.
+            self._insert(change)
+            self.connection.execute(f"reset preserve_insertion_order; alter table {name} add {_primary_key(shape)}")
+        elif change.rows:
+            self._insert(change)
 
     def _alter(self, table: TableName, old: Shape, new: Shape) -> None:
         name = qualified(table)
