@@ -1,6 +1,7 @@
 """Three of our packages have names that a project may use too. Each side must get its own.
 
-While one side's code runs, the other side's modules of those names wait outside `sys.modules`.
+While one side's code runs, the other side's modules of a contested name wait outside `sys.modules`. A name that only
+we have is left alone, so most programs never see a change.
 """
 
 import sys
@@ -38,49 +39,59 @@ _project_modules: dict[Path, set[str]] = {}
 @contextmanager
 def our_packages() -> Iterator[None]:
     """Inside, those names are ours, whatever the program has imported or has on its path."""
-    yield from _turn_of(_ours)
+    yield from _turn_of(_ours, _contested())
 
 
 @contextmanager
-def their_packages() -> Iterator[None]:
+def their_packages(*, path_will_change: bool = False) -> Iterator[None]:
     """Inside, those names are the program's, if it has them."""
-    yield from _turn_of(_theirs)
+    yield from _turn_of(_theirs, SHARED_NAMES if path_will_change else _contested())
 
 
 @contextmanager
 def project_packages(folder: Path) -> Iterator[None]:
     """Inside, the project is first on the path, and no helper of an earlier project stands in for one of its own."""
-    with their_packages():
-        for other in [other for other in _project_modules if other != folder]:
-            for name in _project_modules.pop(other):
-                sys.modules.pop(name, None)
-        known = set(sys.modules)
-        sys.path.insert(0, str(folder))
-        try:
-            yield
-        finally:
-            if str(folder) in sys.path:
-                sys.path.remove(str(folder))
-            own = (name for name in sys.modules.keys() - known if _lies_in(folder, name.partition(".")[0]))
-            _project_modules.setdefault(folder, set()).update(own)
+    sys.path.insert(0, str(folder))
+    try:
+        with their_packages():
+            for other in [other for other in _project_modules if other != folder]:
+                for name in _project_modules.pop(other):
+                    sys.modules.pop(name, None)
+            known = set(sys.modules)
+            try:
+                yield
+            finally:
+                own = (name for name in sys.modules.keys() - known if _lies_in(folder, name.partition(".")[0]))
+                _project_modules.setdefault(folder, set()).update(own)
+    finally:
+        if str(folder) in sys.path:
+            sys.path.remove(str(folder))
 
 
-def _turn_of(side: _Side) -> Iterator[None]:
-    before = _put_away()
-    _bring_in([(name, side) for name in SHARED_NAMES])
+def _contested() -> list[str]:
+    def is_contested(name: str) -> bool:
+        is_theirs_now = name in sys.modules and not _lies_in(OUR_ROOT, name)
+        return is_theirs_now or name in _ours.modules or name in _theirs.modules or bool(_theirs.find_spec(name))
+
+    return list(filter(is_contested, SHARED_NAMES))
+
+
+def _turn_of(side: _Side, names: Sequence[str]) -> Iterator[None]:
+    before = _put_away(names)
+    _bring_in([(name, side) for name in names])
     sys.meta_path.insert(0, side)
     try:
         yield
     finally:
         sys.meta_path.remove(side)
-        _put_away()
+        _put_away(names)
         _bring_in(before)
 
 
-def _put_away() -> list[tuple[str, _Side]]:
-    """Returns whose each name was."""
-    owners = {name: _ours if _lies_in(OUR_ROOT, name) else _theirs for name in SHARED_NAMES if name in sys.modules}
-    for name in [name for name in list(sys.modules) if name.startswith(SHARED_NAMES)]:
+def _put_away(packages: Sequence[str]) -> list[tuple[str, _Side]]:
+    """Returns whose each was."""
+    owners = {name: _ours if _lies_in(OUR_ROOT, name) else _theirs for name in packages if name in sys.modules}
+    for name in list(sys.modules) if owners else ():
         if side := owners.get(name.partition(".")[0]):
             # Ours may have been imported a second time, between turns. The first is the one in use.
             side.modules.setdefault(name, sys.modules.pop(name))

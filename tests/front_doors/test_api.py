@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import threading
 from datetime import date, datetime, timezone
 from decimal import Decimal
 
@@ -169,3 +170,18 @@ def test_the_plugin_uses_the_connector_that_the_tests_imported_and_mocked(tmp_pa
     )
     assert "1 passed" in python(tmp_path, "-m", "pytest", "-q")
     assert not (tmp_path / "files").exists()
+
+
+def test_one_thread_can_ask_about_a_sync_that_another_is_running(tmp_path):
+    answers = []
+
+    def calls(sink, state):
+        pages(1).update({}, state, sink)
+        asker = threading.Thread(
+            target=lambda: answers.append(api.sql("select v from t", project=tmp_path).to_pylist())
+        )
+        asker.start()
+        asker.join()
+
+    assert api.sync(Script(calls), project=tmp_path, quiet=True).succeeded
+    assert answers == [[{"v": "page 1"}]]

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from chdb.session import Session
 
 from tests.iceberg.support import load, maintained
 from tests.support.destinations import comparable
@@ -11,6 +10,8 @@ from tests.support.engine import Script, sync
 from writers.destination import LocalIceberg
 from writers.iceberg import compaction
 from writers.sql import literal
+
+Session = pytest.importorskip("chdb.session", reason="chdb has no build for Windows").Session
 
 COLUMNS = {"price": {"type": "DECIMAL", "precision": 6, "scale": 2}, "day": "NAIVE_DATE", "small": "SHORT"}
 

@@ -22,7 +22,7 @@ _HOW_TO_INSTALL = (
 def run_official(arguments: Sequence[str]) -> None:
     supply_core()
     os.environ.setdefault("DO_NOT_TRACK", "1")
-    with their_packages():
+    with their_packages(path_will_change=True):
         importlib.import_module("fivetran_connector_sdk_cli.cli").main(arguments)
 
 
