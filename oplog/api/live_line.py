@@ -20,7 +20,7 @@ class LiveLine:
     def show(self, text: str) -> None:
         with self._lock:
             if self._is_at_line_start and not _is_debugging():
-                text = text[: shutil.get_terminal_size().columns - 1]
+                text = text[: (shutil.get_terminal_size().columns or 80) - 1]
                 self._draw(f"\r{text.ljust(self._width)}\r")
                 self._width = len(text)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import signal
 import subprocess
 import time
@@ -112,6 +113,7 @@ def test_a_terminal_gets_a_live_line_and_a_debugger(tmp_path):
     def expect(words):
         nonlocal screen
         while words not in screen:
+            assert select.select([ours], [], [], 60)[0], screen
             screen += os.read(ours, 4096)
 
     with running(tmp_path, stdin=theirs, stdout=theirs, stderr=subprocess.STDOUT) as process:
