@@ -17,7 +17,7 @@ def canonical_text(values: pa.Array, kind: ColumnType) -> pa.Array:
     if kind == model.FLOAT:
         return canonical_text(as_it_reads(values), model.DOUBLE)
     if kind == model.DOUBLE:
-        return evaluate("c0", values)  # DuckDB prints doubles as Python does.
+        return _as_python_prints(values)
     if kind == model.BINARY:
         return evaluate("to_base64(c0)", values)
     if kind.is_decimal:
@@ -27,6 +27,15 @@ def canonical_text(values: pa.Array, kind: ColumnType) -> pa.Array:
         text = pc.replace_substring(text, ".000000", "")
         return pc.binary_join_element_wise(text, "Z", "") if kind == model.UTC_DATETIME else text
     return values.cast(pa.string())
+
+
+def _as_python_prints(doubles: pa.Array) -> pa.Array:
+    """In one call for them all. Arrow spells doubles otherwise, and DuckDB 1.x prints a few of them wrong."""
+    if not len(doubles):
+        return doubles.cast(pa.string())
+    numbers = memoryview(doubles.buffers()[1])[8 * doubles.offset :][: 8 * len(doubles)].cast("d").tolist()
+    text = pc.split_pattern(pa.array([repr(numbers)[1:-1]]), ", ").values
+    return pc.if_else(doubles.is_valid(), text, pa.scalar(None, pa.string()))
 
 
 def as_it_reads(values: pa.Array) -> pa.Array:

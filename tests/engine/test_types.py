@@ -68,7 +68,7 @@ def test_floats_become_text_as_python_prints_them():
     rng = random.Random(1)
     numbers = [struct.unpack("d", rng.randbytes(8))[0] for _ in range(5000)] + [10.0**n for n in range(-30, 30)]
     numbers = [number for number in numbers if number == number] + [2.0**n for n in range(-1074, 1024)]
-    assert canonical_text(pa.array(numbers), model.DOUBLE).to_pylist() == list(map(repr, numbers))
+    assert canonical_text(pa.array([0.5, None, *numbers])[1:], model.DOUBLE).to_pylist() == [None, *map(repr, numbers)]
 
 
 def test_the_row_hash_never_changes(tmp_path):

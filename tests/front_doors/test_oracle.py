@@ -60,7 +60,7 @@ NAMES = [b"as_bytes", b"\xff", 5, None, Colour.RED, "\ud800", np.str_("numpy")]
 def differs_on_purpose(kind, value):
     """The SDK sends an undeclared integer past 64 bits as a float, and takes any text for a decimal."""
     if isinstance(kind, dict):
-        return isinstance(value, str) and not is_a_number(value) and value != "\ud800"
+        return isinstance(value, str | Size) and not is_a_number(value) and value != "\ud800"
     return kind is None and type(value) is int and value >= 2**63
 
 
