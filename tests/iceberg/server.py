@@ -57,10 +57,12 @@ def _start(folder):
     command = [_PROGRAM]
     if (qemu := INSTALLED / "qemu/usr").exists():
         command = [qemu / "bin/qemu-x86_64-static", "-L", qemu / "x86_64-linux-gnu", *command]
-    # Without -ip it advertises the machine's own address.
+    # Without -ip it advertises the machine's own address. Without -master.port.grpc its parts know the master by two
+    # names and reconnect, which in 4.18 can leave it in a busy loop that slows every request tenfold.
     options = f"""
         server -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.peers=none
-        -master.port={master} -volume.port={volume} -filer.port={filer} -s3 -s3.port={s3} -s3.port.iceberg={catalog}
+        -master.port={master} -master.port.grpc={master + _GRPC_OFFSET} -volume.port={volume} -filer.port={filer}
+        -s3 -s3.port={s3} -s3.port.iceberg={catalog}
         -master.volumeSizeLimitMB=1024 -volume.max=64 -volume.preStopSeconds=0
     """
     variables = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET, "S3TABLES_DEFAULT_BUCKET": "lake"}
