@@ -21,7 +21,10 @@ _PREFIX = "/v1/the-prefix"
 
 @dataclass
 class Fault:
-    """`answer` is a status, "drop" or "hang". If `is_applied`, the server gets the request all the same."""
+    """`answer` is a status, "drop" or "hang". If `is_applied`, the server gets the request all the same.
+
+    With "late", the connection is dropped, and the server gets the request just ahead of the next commit.
+    """
 
     request: str
     answer: int | str
@@ -29,6 +32,9 @@ class Fault:
     after: int = 0
     is_applied: bool = False
     hits: int = 0
+
+    def matches(self, request):
+        return re.search(self.request, request) and self.hits < self.times
 
 
 class Listener:
@@ -84,6 +90,7 @@ class Proxy:
         self.sets_namespace_properties = False
         self.new_location = None  # For a new table that asks for none.
         self._properties = defaultdict(dict)
+        self._late = []
         self._one_at_a_time = threading.Lock()
         self._closing = threading.Event()
         self.catalog, self.s3 = Listener(self._answer_catalog), Listener(self._answer_s3)
@@ -106,8 +113,12 @@ class Proxy:
         fault = self._fault_for(request)
         if not fault or fault.is_applied:
             with self._one_at_a_time:
+                while self._late and re.search(COMMIT, request):
+                    assert self._serve(*self._late.pop())[0] < 300
                 status, content = self._serve(method, path, headers, body)
         if fault:
+            if fault.answer == "late":
+                self._late.append((method, path, headers, body))
             if fault.answer == "hang":
                 self._closing.wait()
             if isinstance(fault.answer, str):
@@ -118,7 +129,7 @@ class Proxy:
 
     def _fault_for(self, request):
         for fault in self.faults:
-            if re.search(fault.request, request) and fault.hits < fault.times:
+            if fault.matches(request):
                 fault.after -= 1
                 if fault.after < 0:
                     fault.hits += 1

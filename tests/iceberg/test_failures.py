@@ -3,6 +3,7 @@
 import math
 
 import pytest
+import requests
 
 from replay.rebuild import rebuild
 from tests.iceberg.proxy import COMMIT
@@ -19,7 +20,6 @@ from tests.iceberg.support import (
     scanned,
 )
 from tests.support.engine import Script, open_log, sync
-from writers.iceberg import http
 
 COMMIT_TO_U = r"POST .*/tables/u$"
 
@@ -33,16 +33,32 @@ COMMIT_TO_U = r"POST .*/tables/u$"
         (500, False),
         (504, True),
         ("drop", True),
+        ("late", False),
         ("hang", False),
         ("hang", True),
     ],
 )
 def test_a_commit_that_fails_once_is_applied_once(tmp_path, proxy, proxied, direct, monkeypatch, answer, is_applied):
-    monkeypatch.setattr(http, "REPLY_SECONDS", 1.5 if answer == "hang" else 60)
     proxy.has_transactions = True
     fault = proxy.fail(COMMIT, answer, after=1, is_applied=is_applied)
+    if answer == "hang":
+        shorten_the_wait_for(fault, monkeypatch)
     result = sync(pages_of_two_tables(2), tmp_path, rest(proxied))
-    assert result.succeeded and fault.hits and has_pages(direct, 2)
+    assert result.succeeded, result.output
+    assert fault.hits and has_pages(direct, 2)
+
+
+def shorten_the_wait_for(fault, monkeypatch):
+    """Other requests keep their whole timeout, so that a slow machine adds no failure of its own."""
+    request = requests.Session.request
+
+    def impatient(session, method, url, **parts):
+        if fault.matches(f"{method} {url}") and not fault.after:
+            connect_seconds, reply_seconds = parts["timeout"]
+            parts["timeout"] = connect_seconds, reply_seconds / 30
+        return request(session, method, url, **parts)
+
+    monkeypatch.setattr(requests.Session, "request", impatient)
 
 
 def test_a_refused_commit_leaves_no_files_behind(tmp_path, proxy, proxied, direct):

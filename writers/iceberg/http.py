@@ -16,8 +16,8 @@ from oplog.masking import Mask
 from writers.iceberg.metadata import Json
 from writers.iceberg.settings import DELEGATION, HEADER
 
-CONNECT_SECONDS = 10.0
-REPLY_SECONDS = 30.0
+_CONNECT_SECONDS = 10.0
+_REPLY_SECONDS = 30.0
 # pyiceberg's default, "catalog", is reported to be refused by Polaris.
 _DEFAULT_SCOPE = "PRINCIPAL_ROLE:ALL"
 _SHARE_OF_A_TOKENS_LIFE_USED = 0.9
@@ -121,7 +121,7 @@ class Http:
             response = self._session.request(
                 method,
                 url,
-                timeout=(CONNECT_SECONDS, REPLY_SECONDS),
+                timeout=(_CONNECT_SECONDS, _REPLY_SECONDS),
                 allow_redirects=False,  # They would take our headers to whichever server they name.
                 auth=lambda request: request,  # Else a .netrc file would replace the token.
                 **parts,
