@@ -89,7 +89,7 @@ class Follower:
         check_not_a_partial_replay(log, contents, label)
         facts = state_facts(log, self._project, request.state_file, request.given_state)
         self._passed, last, last_run = facts.passed, log.ledger.position.number, log.ledger.run
-        skips_to = checkpoints_to_skip(log, destination, contents, facts, self._say)
+        skips_to, is_fresh_start = checkpoints_to_skip(log, destination, contents, facts, self._say)
         # A destination that is filled again gets the naming that it had.
         is_refilled = last_run and last_run.destination == label and skips_to < log.ledger.last_change
         default = last_run.naming if last_run and is_refilled else "fivetran"
@@ -109,7 +109,9 @@ class Follower:
         state_file.adopt(last)
         state = request.given_state or json.dumps(state_file.read() or {}).encode()
         loader.inspector, loader.written, self._run = Inspector(), {}, None
-        return Ready(state, options.naming, label, skips_to if skips_to > contents.position.number else 0)
+        return Ready(
+            state, options.naming, label, skips_to if skips_to > contents.position.number else 0, is_fresh_start
+        )
 
     def _load(self) -> None:
         assert self._loader

@@ -36,6 +36,7 @@ class Ready(Struct, tag=True):
     naming: Naming
     label: str
     skips_to: int
+    is_fresh_start: bool
 
 
 class Said(Struct, tag=True):

@@ -15,7 +15,7 @@ from replay.destinations import label_of, note_checkpoint
 from replay.loader import CURRENT_SCHEMA, Commit, Loader, LoadOptions
 from replay.messages import Say
 from replay.postmortem.choices import choose_checkpoint, choose_table, logged_naming, require_unpruned, source_tables
-from replay.recovery import check_position, choose_naming, resume_after
+from replay.recovery import check_position, choose_naming, resume_after, thrown_away
 from replay.retry import LAST_WAITS_SECONDS
 from replay.rules.names import Names
 from writers.destination import Destination, DuckDBFile, open_writer
@@ -61,11 +61,18 @@ def rebuild(
             declarations,
         )
         _check(log, contents, label, options.replay_options, until)
-        position = contents.position.number
-        if not position and _began_from_a_state(log):
+        skipped = thrown_away(log, contents, last)
+        position = contents.position.number or skipped
+        require_unpruned(log, position)
+        if skipped:
+            say(
+                "INFO",
+                f"the tables were started afresh after checkpoint {skipped}; --until {skipped} gives the old ones",
+            )
+        elif not position and _began_from_a_state(log):
             say("WARNING", "this log began from a state that was not empty, so it lacks whatever was synced before")
         replayed = Replayed(label, position + 1, max(last, position), 0, 0, "")
-        reached = max(resume_after(log, destination, contents), log.pruned_to)
+        reached = max(resume_after(log, destination, contents), skipped, log.pruned_to)
         with closing(Loader(log, writer, options, reached, scratch)) as loader:
             for commit in _patiently(loader, last, label, say):
                 if commit.last.number > position:
@@ -88,7 +95,6 @@ def _check(log: Log, contents: Contents, label: str, replay_options: str, until:
         )
     if until is not None and position > until:
         raise OplogError(f"{label} is at checkpoint {position}, which is past {until}. Replay into a new destination.")
-    require_unpruned(log, contents.position.number)
 
 
 def _patiently(loader: Loader, until: int, label: str, say: Say) -> Iterator[Commit]:

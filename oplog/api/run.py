@@ -133,9 +133,8 @@ class Run:
         previous = self._appender.ledger.run
         number = previous.run + 1 if previous else 1
         versions = {"oplog": __version__, "python": platform.python_version()}
-        run = RunStarted(
-            number, declarations, ready.state, self._state_file, ready.label, ready.naming, versions, ready.skips_to
-        )
+        run = RunStarted(number, declarations, ready.state, self._state_file, ready.label, ready.naming, versions)
+        run.skips_to, run.is_fresh_start = ready.skips_to, ready.is_fresh_start
         self._result.run, self._result.declared_tables = number, len(declarations)
         self._segment = self._appender.segment
         warn = partial(self._console.say, "WARNING", origin="connector")

@@ -41,6 +41,11 @@ def standing_after(ledger: Ledger, checkpoint: int) -> int:
     return max(ledger.position.number - checkpoint - aside, 0)
 
 
+def built_after(ledger: Ledger, checkpoint: int) -> int:
+    """The tables at `checkpoint` are built from those after this one: 0, or the last before a fresh start."""
+    return max((last for last in ledger.fresh_starts if last < checkpoint), default=0)
+
+
 def pending_truncates(ledger: Ledger) -> list[DeferredTruncate]:
     """The deferred truncates that a later run takes over: a checkpoint followed the call, and no run finished it."""
     return [
@@ -84,5 +89,7 @@ def _enter_run(ledger: Ledger, run: RunStarted) -> None:
     declared_before = ledger.run.declarations if ledger.run else []
     if run.declarations != declared_before or run.skips_to:
         ledger.declarations_are_checkpointed = not run.declarations
+    if run.is_fresh_start and run.skips_to not in ledger.fresh_starts:
+        ledger.fresh_starts.append(run.skips_to)
     ledger.run = run
     ledger.deferred_truncates = pending_truncates(ledger)

@@ -59,6 +59,8 @@ class RunStarted(_Record):
     versions: dict[str, str]
     # The destination does without the checkpoints up to this one, since the run fetches everything again.
     skips_to: int = 0
+    # And the tables that those had made are gone: the user threw them away, with the state.
+    is_fresh_start: bool = False
 
 
 class Checkpoint(_Record):
@@ -132,6 +134,7 @@ class Ledger(_Record):
     time_us: int = 0
     set_aside: list[tuple[int, int]] = []
     lost: list[tuple[int, int]] = []  # Those of `set_aside` whose frames a repair took out.
+    fresh_starts: list[int] = []  # The last checkpoint before each.
     deferred_truncates: list[DeferredTruncate] = []
     # The last checkpoint that could change a table, and whether the run's declarations have had a checkpoint.
     last_change: int = 0

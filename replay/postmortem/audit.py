@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from oplog.errors import OplogError
-from oplog.log.ledger import standing_after
+from oplog.log.ledger import built_after, standing_after
 from oplog.log.reader import Cursor, Log
 from oplog.log.records import RunStarted
 from oplog.model import TableName
@@ -15,7 +15,7 @@ from replay.destinations import label_of
 from replay.fold.workspace import Workspace
 from replay.loader import LoadOptions
 from replay.postmortem.choices import logged_naming
-from replay.postmortem.difference import TableDifference, compare_rows
+from replay.postmortem.comparison import TableDifference, compare_rows
 from replay.postmortem.snapshot import snapshot
 from replay.recovery import check_position
 from writers.destination import Destination, DuckDBFile, LocalIceberg, open_writer
@@ -52,19 +52,28 @@ def audit(log: Log, destination: Destination) -> Audit:
         options = LoadOptions(contents.naming or logged_naming(log), True, default_schema=writer.default_schema)
 
         def differences_after(skipped: int) -> list[TableDifference]:
-            with snapshot(log, options, skipped) as rebuilt, closing(Workspace(scratch)) as workspace:
-                rebuilt.advance(number)
+            with snapshot(log, options) as rebuilt, closing(Workspace(scratch)) as workspace:
+                rebuilt.advance(number, skipped)
                 tables = rebuilt.tables().items()
                 return [d for table, expected in tables for d in _compare(workspace, writer, table, *expected)]
 
-        # It may have done without the runs before it was filled, or have been given them by a replay since.
-        runs = (record for _, record in Cursor(log, log.first_segment) if isinstance(record, RunStarted))
-        skipped = max((run.skips_to for run in runs if run.destination == label and run.skips_to < number), default=0)
-        differences = differences_after(skipped)
-        if differences and skipped:
+        likeliest, *others = _possible_starts(log, label, number)
+        differences = differences_after(likeliest)
+        for start in others:
             with suppress(OplogError):
-                differences = differences_after(0)
+                differences = differences and min(differences, differences_after(start), key=_size)
         return Audit(label, number, standing_after(log.ledger, number), differences)
+
+
+def _possible_starts(log: Log, label: str, checkpoint: int) -> list[int]:
+    """A destination does not record whether it was filled from a run that skipped, a fresh start, or the beginning."""
+    runs = (record for _, record in Cursor(log, log.first_segment) if isinstance(record, RunStarted))
+    skips = [run.skips_to for run in runs if run.destination == label and run.skips_to < checkpoint]
+    return sorted({max(skips, default=0), built_after(log.ledger, checkpoint), 0}, reverse=True)
+
+
+def _size(differences: list[TableDifference]) -> int:
+    return sum(table.size for table in differences)
 
 
 def _compare(
@@ -85,5 +94,5 @@ def _compare(
         compare_rows(workspace, difference, shape, expected, rows, _ROWS_SHOWN, is_exact=True)
         if len(rows) != len(expected) + difference.added - difference.deleted:
             difference.schema_changes.append("some keys are there more than once")
-    if difference.schema_changes or difference.rows:
+    if difference.size:
         yield difference

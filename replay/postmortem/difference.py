@@ -1,46 +1,20 @@
-"""Compares two sets of tables: two checkpoints, or a destination and a fresh replay."""
+"""What changed between two checkpoints."""
 
-from collections.abc import Iterator, Mapping
 from contextlib import closing
-from typing import Any
 
 import msgspec
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from oplog.errors import OplogError
+from oplog.log.ledger import built_after
 from oplog.log.reader import Log
-from oplog.model import DELETED, SYNCED, TableName
+from oplog.model import TableName
 from replay.fold.stored import reshaped
 from replay.fold.workspace import Workspace
 from replay.narration import describe_reshaping
 from replay.postmortem.choices import choose_checkpoint
-from replay.postmortem.snapshot import snapshot
-from replay.rules.canonical import as_it_reads
-from writers.protocol import Shape
+from replay.postmortem.comparison import TableDifference, compare_rows
+from replay.postmortem.snapshot import Table, snapshot
 from writers.rows import Rows
-
-_KINDS = ("added", "changed", "deleted")
-
-
-class ChangedRow(msgspec.Struct):
-    """`before` and `after` have only the columns that differ; for an added or deleted row, one has them all."""
-
-    change: str
-    key: dict[str, Any]
-    before: dict[str, Any]
-    after: dict[str, Any]
-
-
-class TableDifference(msgspec.Struct):
-    """The counts are whole; `rows` has the first few of each kind, by key."""
-
-    table: str
-    schema_changes: list[str]
-    added: int = 0
-    changed: int = 0
-    deleted: int = 0
-    rows: list[ChangedRow] = []
 
 
 class Difference(msgspec.Struct):
@@ -52,74 +26,36 @@ class Difference(msgspec.Struct):
 def between_checkpoints(log: Log, first: int, second: int, limit: int) -> Difference:
     if choose_checkpoint(log, first) > choose_checkpoint(log, second):
         raise OplogError(f"name the earlier checkpoint first: {second} {first}.")
+    is_made_anew = built_after(log.ledger, second) >= first
     with snapshot(log) as rebuilt, closing(Workspace(rebuilt.scratch)) as workspace:
-        rebuilt.advance(first)
+        if first:
+            rebuilt.advance(first)
         before = rebuilt.tables()
         rebuilt.advance(second)
-        return Difference(first, second, list(_differences(workspace, before, rebuilt.tables(), limit)))
+        after = rebuilt.tables()
+        differences = (
+            _difference(workspace, name, before.get(name), after.get(name), is_made_anew, limit)
+            for name in sorted(before.keys() | after.keys())
+        )
+        return Difference(first, second, [difference for difference in differences if difference.size])
 
 
-def _differences(
-    workspace: Workspace,
-    before: Mapping[TableName, tuple[Shape, Rows]],
-    after: Mapping[TableName, tuple[Shape, Rows]],
-    limit: int,
-) -> Iterator[TableDifference]:
-    for table, (shape, rows) in after.items():
-        old_shape, old_rows = before.get(table, (None, None))
+def _difference(
+    workspace: Workspace, name: TableName, old: Table | None, new: Table | None, is_made_anew: bool, limit: int
+) -> TableDifference:
+    difference = TableDifference(str(name), [])
+    if old and is_made_anew and not (new and _came_back_alike(old, new)):
+        difference.schema_changes.append(f"dropped table {name}")
+        compare_rows(workspace, difference, old.shape, old.rows, Rows(old.shape.arrow_schema, None), limit)
+        old = None
+    if new:
+        difference.schema_changes += describe_reshaping(name, old.shape if old else None, new.shape)
         # In the later types, so that widening alone changes no row.
-        widened = (reshaped(batch, old_shape, shape) for batch in old_rows) if old_shape and old_rows else ()
-        difference = TableDifference(str(table), list(describe_reshaping(table, old_shape, shape)))
-        compare_rows(workspace, difference, shape, Rows(shape.arrow_schema, workspace.scratch, widened), rows, limit)
-        if difference.schema_changes or difference.added or difference.changed or difference.deleted:
-            yield difference
+        widened = (reshaped(batch, old.shape, new.shape) for batch in old.rows) if old else ()
+        earlier = Rows(new.shape.arrow_schema, workspace.scratch, widened)
+        compare_rows(workspace, difference, new.shape, earlier, new.rows, limit)
+    return difference
 
 
-def compare_rows(
-    workspace: Workspace,
-    difference: TableDifference,
-    shape: Shape,
-    before: Rows,
-    after: Rows,
-    limit: int,
-    *,
-    is_exact: bool = False,
-) -> None:
-    """Fills in `difference`. Unless `is_exact`, deleted rows count as absent and `_fivetran_synced` is ignored."""
-    names = list(shape.columns)
-    place = {name: f"c{number}" for number, name in enumerate(names)}
-    compared = [name for name in names if is_exact or name not in (SYNCED, DELETED)]
-    live, first_key = "true" if is_exact else f"not {place[DELETED]}", place[shape.key[0]]
-    query = f"""
-        select
-            case when a.is_there is null then 'added' when b.is_there is null then 'deleted' else 'changed' end,
-            {", ".join(f"{side}.{place[name]}" for side in "ab" for name in names)}
-        from (select *, true as is_there from earlier where {live}) as a
-        full join (select *, true as is_there from later where {live}) as b
-        on {" and ".join(f"a.{place[name]} = b.{place[name]}" for name in shape.key)}
-        where {" or ".join(f"a.{place[name]} is distinct from b.{place[name]}" for name in compared)}
-        order by coalesce(b.{first_key}, a.{first_key})
-    """
-    schema = pa.schema(
-        [(str(number), kind) for number, kind in enumerate([pa.string(), *shape.arrow_schema.types * 2])]
-    )
-    row_bytes = 2 * after.size_bytes // max(len(after), 1)
-    for batch in workspace.rows(query, schema, row_bytes, earlier=before.scannable(), later=after.scannable()):
-        for kind in _KINDS:
-            own, seen = batch.filter(pc.equal(batch.column(0), kind)), getattr(difference, kind)
-            setattr(difference, kind, seen + len(own))
-            for values in zip(
-                *(as_it_reads(column).to_pylist() for column in own[: max(limit - seen, 0)].columns), strict=True
-            ):
-                old, new = (
-                    dict(zip(names, values[1:], strict=False)),
-                    dict(zip(names, values[1 + len(names) :], strict=True)),
-                )
-                difference.rows.append(_changed_row(kind, shape, old, new, compared))
-
-
-def _changed_row(kind: str, shape: Shape, old: dict[str, Any], new: dict[str, Any], compared: list[str]) -> ChangedRow:
-    key = {name: (old if kind == "deleted" else new)[name] for name in shape.key}
-    differing = [name for name in compared if old[name] != new[name] and name not in key]
-    before, after = ({name: row[name] for name in differing} for row in (old, new))
-    return ChangedRow(kind, key, {} if kind == "added" else before, {} if kind == "deleted" else after)
+def _came_back_alike(old: Table, new: Table) -> bool:
+    return set(old.shape.key) == set(new.shape.key) and old.shape.columns.items() <= new.shape.columns.items()

@@ -41,6 +41,8 @@ def row_history(log: Log, table_text: str, key: Mapping[str, object]) -> list[Ev
     events, row = [], RowStory()
     for _, group in groupby(all_stretches, lambda stretch: (stretch.run.run, stretch.outcome)):
         alike = list(group)
+        if alike[0].number - 1 in log.ledger.fresh_starts:
+            row = RowStory()
         told = row if alike[0].outcome == "applied" else copy(row)
         found = sorted(_events(alike, spellings, names, wanted), key=lambda event: event.seq)
         events += [event for event in found if told.tell(event, names)]

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from oplog.errors import OplogError, Unloadable
+from oplog.log.ledger import built_after
 from oplog.log.reader import Log
 from oplog.model import TableName
 from replay.loader import Commit, Loader, LoadOptions
@@ -15,27 +17,36 @@ from writers.protocol import Shape
 from writers.rows import Rows, scratch_folder
 
 
+class Table(NamedTuple):
+    shape: Shape
+    rows: Rows
+
+
 class Snapshot:
-    def __init__(self, log: Log, scratch: Path, options: LoadOptions, after: int) -> None:
+    def __init__(self, log: Log, scratch: Path, options: LoadOptions) -> None:
         self.scratch = scratch
         self.path = scratch / "warehouse.db"
-        self.writer = DuckDBWriter(self.path, log.id, scratch)
         self._log = log
-        self._after = after
-        self._loader = Loader(log, self.writer, options, max(after, log.pruned_to), scratch)
+        self._options = options
+        self._begin(0)
 
-    def advance(self, checkpoint: int) -> list[Commit]:
-        """Returns the commits that changed a shape."""
-        require_unpruned(self._log, self._after)
+    def advance(self, checkpoint: int, after: int | None = None) -> list[Commit]:
+        """Returns the commits that changed a shape. It is built from those `after` one: by default, a fresh start."""
+        after = built_after(self._log.ledger, checkpoint) if after is None else after
+        require_unpruned(self._log, after)
+        if after != self._after:
+            self.close()
+            self.path.unlink(missing_ok=True)
+            self._begin(after)
         try:
             return [commit for commit in self._loader.load(checkpoint) if commit.reshaped]
         except Unloadable as error:
             raise OplogError(f"the tables cannot be rebuilt past checkpoint {error.checkpoint - 1}: {error}") from None
 
-    def tables(self) -> dict[TableName, tuple[Shape, Rows]]:
+    def tables(self) -> dict[TableName, Table]:
         shapes = {table: self.writer.shape(table) for table in sorted(self.writer.contents().tables)}
         return {
-            table: (shape, Rows(shape.arrow_schema, self.scratch, self.writer.read(table)))
+            table: Table(shape, Rows(shape.arrow_schema, self.scratch, self.writer.read(table)))
             for table, shape in shapes.items()
             if shape
         }
@@ -44,10 +55,15 @@ class Snapshot:
         self._loader.close()
         self.writer.close()
 
+    def _begin(self, after: int) -> None:
+        self._after = after
+        self.writer = DuckDBWriter(self.path, self._log.id, self.scratch)
+        self._loader = Loader(self._log, self.writer, self._options, max(after, self._log.pruned_to), self.scratch)
+
 
 @contextmanager
-def snapshot(log: Log, options: LoadOptions | None = None, after: int = 0) -> Iterator[Snapshot]:
-    """Starts empty, and does without the checkpoints up to `after`. Uploaded files are left out."""
+def snapshot(log: Log, options: LoadOptions | None = None) -> Iterator[Snapshot]:
+    """Starts empty. Uploaded files are left out."""
     options = replace(options or LoadOptions(logged_naming(log), True), coalesce=True, places_files=False)
-    with scratch_folder() as scratch, closing(Snapshot(log, scratch, options, after)) as made:
+    with scratch_folder() as scratch, closing(Snapshot(log, scratch, options)) as made:
         yield made
