@@ -1,5 +1,7 @@
 """What every writer promises, whatever its destination."""
 
+import subprocess
+import sys
 from contextlib import ExitStack, closing
 from datetime import date, datetime, timezone
 from decimal import Decimal
@@ -197,3 +199,9 @@ def test_where_names_the_first_table(opened):
     session.put("orders", PLAIN)
     line = session.writer.where([session.name("orders")])
     assert "orders" in line and session.writer.default_schema in line and "\n" not in line
+
+
+def test_duckdb_draws_no_progress_bar_in_a_process_like_the_loaders(tmp_path):
+    query = "select current_setting('enable_progress_bar')"
+    code = f"import pathlib, writers.sql as s; print(s.connect(pathlib.Path()).sql({query!r}).fetchall())"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).strip() == "[(False,)]"

@@ -15,7 +15,7 @@ _UNSIZED_BATCH_ROWS = 4096
 
 
 def connect(scratch: Path, memory_limit: str | None = None) -> Connection:
-    """A connection that downloads nothing, and spills under `scratch`."""
+    """A connection that downloads nothing, prints nothing, and spills under `scratch`."""
     settings: dict[str, str | bool | int | float | list[str]] = {
         "autoinstall_known_extensions": False,
         "python_enable_replacements": False,
@@ -23,7 +23,8 @@ def connect(scratch: Path, memory_limit: str | None = None) -> Connection:
     }
     if memory_limit:
         settings["memory_limit"] = memory_limit
-    return duckdb.connect(config=settings)
+    # DuckDB draws a progress bar wherever it takes the process for an interactive one, as it does the loader's.
+    return duckdb.connect(config=settings).execute("set enable_progress_bar = false")
 
 
 @contextmanager
