@@ -1,5 +1,7 @@
 """Compares two versions of a table's rows, by key."""
 
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -12,7 +14,9 @@ from replay.rules.canonical import as_it_reads
 from writers.protocol import Shape
 from writers.rows import Rows
 
-_KINDS = ("added", "changed", "deleted")
+# A join's memory grows with its width, and that part cannot spill.
+_COLUMNS_A_JOIN = 100
+_PAIR = pa.schema([("before", pa.int64()), ("after", pa.int64())])
 
 
 class ChangedRow(msgspec.Struct):
@@ -50,40 +54,70 @@ def compare_rows(
     is_exact: bool = False,
 ) -> None:
     """Fills in `difference`. Unless `is_exact`, deleted rows count as absent and `_fivetran_synced` is ignored."""
-    names = list(shape.columns)
-    place = {name: f"c{number}" for number, name in enumerate(names)}
-    compared = [name for name in names if is_exact or name not in (SYNCED, DELETED)]
-    live = "true" if is_exact else f"not {place[DELETED]}"
-    query = f"""
-        select
-            case when a.is_there is null then 'added' when b.is_there is null then 'deleted' else 'changed' end,
-            {", ".join(f"{side}.{place[name]}" for side in "ab" for name in names)}
-        from (select *, true as is_there from earlier where {live}) as a
-        full join (select *, true as is_there from later where {live}) as b
-        on {" and ".join(f"a.{place[name]} = b.{place[name]}" for name in shape.key)}
-        where {" or ".join(f"a.{place[name]} is distinct from b.{place[name]}" for name in compared)}
-        order by {", ".join(f"coalesce(b.{place[name]}, a.{place[name]})" for name in shape.key)}
-    """
-    schema = pa.schema(
-        [(str(number), kind) for number, kind in enumerate([pa.string(), *shape.arrow_schema.types * 2])]
-    )
-    row_bytes = 2 * (before.size_bytes + after.size_bytes) // max(len(before) + len(after), 1)
-    for batch in workspace.rows(query, schema, row_bytes, earlier=before.scannable(), later=after.scannable()):
-        for kind in _KINDS:
-            own, seen = batch.filter(pc.equal(batch.column(0), kind)), getattr(difference, kind)
+    compared = [name for name in shape.columns if name not in shape.key and (is_exact or name not in (SYNCED, DELETED))]
+    examples: list[tuple[str, int | None, int | None]] = []
+    for pairs in _differing_pairs(workspace, shape, before, after, compared, is_exact):
+        had, has = pairs["before"].is_valid(), pairs["after"].is_valid()
+        for kind, is_kind in {"added": pc.invert(had), "changed": pc.and_(had, has), "deleted": pc.invert(has)}.items():
+            own, seen = pairs.filter(is_kind), getattr(difference, kind)
             setattr(difference, kind, seen + len(own))
-            for values in zip(
-                *(as_it_reads(column).to_pylist() for column in own[: max(limit - seen, 0)].columns), strict=True
-            ):
-                old, new = (
-                    dict(zip(names, values[1:], strict=False)),
-                    dict(zip(names, values[1 + len(names) :], strict=True)),
-                )
-                difference.rows.append(_changed_row(kind, shape, old, new, compared))
+            examples += [(kind, pair["before"], pair["after"]) for pair in own[: max(limit - seen, 0)].to_pylist()]
+    olds, news = _rows_at(before, (old for _, old, _ in examples)), _rows_at(after, (new for _, _, new in examples))
+    difference.rows += [
+        _changed_row(kind, shape, olds.get(old, {}), news.get(new, {}), compared) for kind, old, new in examples
+    ]
+
+
+def _differing_pairs(
+    workspace: Workspace, shape: Shape, before: Rows, after: Rows, compared: list[str], is_exact: bool
+) -> Rows:
+    """In key order, each such row's number in `before` and in `after`; null in the one that lacks it."""
+    key = [f"c{place}" for place in range(1, len(shape.key) + 1)]
+    key_types = [shape.arrow_schema.field(name).type for name in shape.key]
+    found = Rows(pa.schema([*_PAIR, *zip(key, key_types, strict=True)]), workspace.scratch)
+    for start in range(0, len(compared) or 1, _COLUMNS_A_JOIN):
+        names = [*shape.key, *compared[start : start + _COLUMNS_A_JOIN]]
+        query = f"""
+            select a.c0, b.c0, {", ".join(key)} from a full join b using ({", ".join(key)})
+            where {" or ".join(f"a.c{place} is distinct from b.c{place}" for place in range(1, len(names) + 1))}
+        """
+        a, b = (_numbered(rows, names, is_exact) for rows in (before, after))
+        for batch in workspace.rows(query, found.schema, 64, a=a, b=b):
+            found.append(batch)
+    by_key = ", ".join(f"c{place}" for place in range(2, len(found.schema)))
+    return workspace.rows(
+        f"select c0, c1 from (select distinct * from f) order by {by_key}", _PAIR, 16, f=found.scannable()
+    )
+
+
+def _numbered(rows: Rows, names: list[str], with_deleted: bool) -> pa.RecordBatchReader:
+    """Each row's number as c0, and these columns as c1, c2, ..."""
+    types = [pa.int64(), *(rows.schema.field(name).type for name in names)]
+    schema = pa.schema((f"c{place}", arrow_type) for place, arrow_type in enumerate(types))
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        end = 0
+        for batch in rows:
+            numbers, end = pa.arange(end, end + len(batch)), end + len(batch)
+            numbered = pa.RecordBatch.from_arrays([numbers, *batch.select(names).columns], schema=schema)
+            yield numbered if with_deleted else numbered.filter(pc.invert(batch[DELETED]))
+
+    return pa.RecordBatchReader.from_batches(schema, batches())
+
+
+def _rows_at(rows: Rows, numbers: Iterable[int | None]) -> dict[int | None, dict[str, Any]]:
+    wanted, start = sorted(number for number in numbers if number is not None), 0
+    found: dict[int | None, dict[str, Any]] = {}
+    for batch in rows:
+        if own := wanted[bisect_left(wanted, start) : bisect_left(wanted, start + len(batch))]:
+            columns = batch.take([number - start for number in own]).columns
+            readable = pa.RecordBatch.from_arrays(list(map(as_it_reads, columns)), rows.schema.names)
+            found.update(zip(own, readable.to_pylist(), strict=True))
+        start += len(batch)
+    return found
 
 
 def _changed_row(kind: str, shape: Shape, old: dict[str, Any], new: dict[str, Any], compared: list[str]) -> ChangedRow:
-    key = {name: (old if kind == "deleted" else new)[name] for name in shape.key}
-    differing = [name for name in compared if old[name] != new[name] and name not in key]
-    before, after = ({name: row[name] for name in differing} for row in (old, new))
-    return ChangedRow(kind, key, {} if kind == "added" else before, {} if kind == "deleted" else after)
+    differing = [name for name in compared if old.get(name) != new.get(name)]
+    before, after = ({name: row[name] for name in differing if row} for row in (old, new))
+    return ChangedRow(kind, {name: (new or old)[name] for name in shape.key}, before, after)

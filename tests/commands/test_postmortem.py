@@ -165,6 +165,27 @@ def test_diff(ask):
     assert ask("diff", 3, 4) == "Nothing changed.\n"
 
 
+def test_diff_of_a_table_too_wide_for_one_join_counts_each_row_once_and_lists_by_key(tmp_path):
+    def calls(sink, state):
+        for part in (3, 1, 2, 0):
+            sink.upsert("t", {"id": 1, "part": part} | {f"c_{n}": n for n in range(250)})
+        sink.checkpoint({})
+        sink.update("t", {"id": 1, "part": 3, "c_0": -1, "c_120": -1, "c_249": -1})
+        sink.update("t", {"id": 1, "part": 2, "c_249": None})
+        sink.update("t", {"id": 1, "part": 1, "c_5": 5})
+        sink.delete("t", {"id": 1, "part": 0})
+        sink.upsert("t", {"id": 0, "part": 9})
+
+    sync(Script(calls, [{"table": "t", "primary_key": ["id", "part"]}]), tmp_path)
+    [table] = api.diff(1, 2, project=tmp_path, limit=1).tables
+    assert (table.added, table.changed, table.deleted) == (1, 2, 1)
+    assert [(row.change, row.key["part"], len(row.before), row.after) for row in table.rows] == [
+        ("added", 9, 0, {}),
+        ("changed", 2, 1, {"c_249": None}),
+        ("deleted", 0, 250, {}),
+    ]
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
