@@ -51,18 +51,23 @@ def their_packages(*, path_will_change: bool = False) -> Iterator[None]:
 @contextmanager
 def project_packages(folder: Path) -> Iterator[None]:
     """Inside, the project is first on the path, and no helper of an earlier project stands in for one of its own."""
+    with first_on_the_path(folder), their_packages():
+        for other in [other for other in _project_modules if other != folder]:
+            for name in _project_modules.pop(other):
+                sys.modules.pop(name, None)
+        known = set(sys.modules)
+        try:
+            yield
+        finally:
+            own = (name for name in sys.modules.keys() - known if _lies_in(folder, name.partition(".")[0]))
+            _project_modules.setdefault(folder, set()).update(own)
+
+
+@contextmanager
+def first_on_the_path(folder: Path) -> Iterator[None]:
     sys.path.insert(0, str(folder))
     try:
-        with their_packages():
-            for other in [other for other in _project_modules if other != folder]:
-                for name in _project_modules.pop(other):
-                    sys.modules.pop(name, None)
-            known = set(sys.modules)
-            try:
-                yield
-            finally:
-                own = (name for name in sys.modules.keys() - known if _lies_in(folder, name.partition(".")[0]))
-                _project_modules.setdefault(folder, set()).update(own)
+        yield
     finally:
         if str(folder) in sys.path:
             sys.path.remove(str(folder))

@@ -7,6 +7,7 @@ from types import ModuleType
 
 from oplog.api.isolation import project_packages
 from oplog.errors import OplogError
+from oplog.sdk.for_workers import sdk_for_workers
 from oplog.sdk.module import supply_sdk
 from oplog.tracebacks import own_traceback
 
@@ -19,7 +20,7 @@ def run_script(script: str, arguments: Sequence[str]) -> None:
     supply_sdk()
     main = sys.modules["__main__"] = ModuleType("__main__")
     main.__file__, sys.argv = str(path), [script, *arguments]
-    with project_packages(path.parent):
+    with sdk_for_workers(), project_packages(path.parent):
         try:
             exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(main))
         except Exception as error:

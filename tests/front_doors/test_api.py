@@ -147,6 +147,24 @@ def test_a_script_runs_as_it_is(tmp_path):
     assert values(warehouse(tmp_path), column="userName") == {1: "{'a': 'x!'} {'n': 1}"}
 
 
+@pytest.mark.parametrize("command", [["debug"], ["python", "connector.py"]])
+def test_a_connector_may_use_worker_processes(command, tmp_path):
+    write_connector(
+        tmp_path,
+        """
+        for method in multiprocessing.get_all_start_methods():
+            with multiprocessing.get_context(method).Pool(1) as pool:
+                op.upsert("t", {"id": 1, "v": pool.apply_async(square, [3]).get(60)})
+        """,
+    )
+    with (tmp_path / "connector.py").open("a") as script:
+        script.write("import multiprocessing, state\ndef square(n):\n    return n ** state.POWER\n")
+        script.write("if __name__ == '__main__':\n    connector.debug()\n")
+    (tmp_path / "state.py").write_text("POWER = 2")
+    oplog(tmp_path, *command)
+    assert values(warehouse(tmp_path)) == {1: 9}
+
+
 def test_the_plugin_loads_nothing_unless_it_is_used(tmp_path):
     (tmp_path / "test_other.py").write_text(
         "import sys\ndef test_it():\n    assert 'oplog.testing.plugin' in sys.modules\n"
