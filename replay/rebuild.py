@@ -18,9 +18,9 @@ from replay.postmortem.choices import choose_checkpoint, choose_table, logged_na
 from replay.recovery import check_position, choose_naming, resume_after, thrown_away
 from replay.retry import LAST_WAITS_SECONDS
 from replay.rules.names import Names
+from state.scratch import scratch_folder
 from writers.destination import Destination, DuckDBFile, open_writer
 from writers.protocol import Contents
-from writers.rows import scratch_folder
 
 
 class Replayed(msgspec.Struct):

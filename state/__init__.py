@@ -1,1 +1,1 @@
-"""A project's `files/` folder: durable writes, the lock, and state files."""
+"""A project's `files/` folder: durable writes, the lock, and state files. And scratch folders outside it."""

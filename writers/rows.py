@@ -4,7 +4,6 @@ import os
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import IO
@@ -13,13 +12,6 @@ import pyarrow as pa
 
 MEMORY_BYTES_MAX = 192 << 20
 _WORTH_A_FILE_BYTES = 1 << 20
-
-
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
-    """An owner-only folder for the spills of a command that runs outside any sync."""
-    with tempfile.TemporaryDirectory(prefix="oplog-", ignore_cleanup_errors=True) as folder:
-        yield Path(folder)
 
 
 class Rows:

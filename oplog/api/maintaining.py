@@ -10,8 +10,8 @@ from oplog.api.destinations import catalog_from, destination_from
 from oplog.api.location import PathText
 from oplog.api.upkeep import seconds_in
 from oplog.errors import OplogError
+from state.scratch import scratch_folder
 from writers.destination import Destination, DuckDBFile, LocalIceberg, open_iceberg
-from writers.rows import scratch_folder
 
 if TYPE_CHECKING:
     from writers.iceberg.upkeep import TableUpkeep

@@ -16,7 +16,8 @@ from replay.postmortem.history import row_history
 from replay.postmortem.operations import SCHEMA, operation_batches
 from replay.postmortem.query import run_query
 from replay.postmortem.stretches import OperationOutcome, stretches
-from writers.rows import Rows, scratch_folder
+from state.scratch import scratch_folder
+from writers.rows import Rows
 
 
 class Operation(NamedTuple):

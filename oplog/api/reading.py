@@ -4,8 +4,8 @@ from contextlib import closing
 
 import pyarrow as pa
 
+from state.scratch import scratch_folder
 from writers.destination import Destination, open_writer
-from writers.rows import scratch_folder
 
 
 def read_tables(destination: Destination) -> dict[str, pa.Table]:

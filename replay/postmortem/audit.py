@@ -18,9 +18,10 @@ from replay.postmortem.choices import logged_naming
 from replay.postmortem.comparison import TableDifference, compare_rows
 from replay.postmortem.snapshot import snapshot
 from replay.recovery import check_position
+from state.scratch import scratch_folder
 from writers.destination import Destination, DuckDBFile, LocalIceberg, open_writer
 from writers.protocol import Shape, Writer
-from writers.rows import Rows, scratch_folder
+from writers.rows import Rows
 
 _ROWS_SHOWN = 5
 

@@ -12,9 +12,10 @@ from oplog.log.reader import Log
 from oplog.model import TableName
 from replay.loader import Commit, Loader, LoadOptions
 from replay.postmortem.choices import logged_naming, require_unpruned
+from state.scratch import scratch_folder
 from writers.duckdb.writer import DuckDBWriter
 from writers.protocol import Shape
-from writers.rows import Rows, scratch_folder
+from writers.rows import Rows
 
 
 class Table(NamedTuple):

@@ -2,11 +2,12 @@
 
 import os
 import sys
+import time
 
 import pytest
 
 from oplog import api
-from tests.support.cli import oplog, write_connector
+from tests.support.cli import oplog, start, write_connector
 from tests.support.destinations import values
 from tests.support.engine import open_log, pages, sync, warehouse
 
@@ -43,6 +44,23 @@ def test_an_encrypted_run_leaves_no_plain_file_but_the_destination_and_the_state
     plain = {path.name for path in tmp_path.rglob("*") if path.is_file() and b"SECRET" in path.read_bytes()}
     assert plain == {"connector.py", "warehouse.db", "state.json"}
     assert os.listdir(tmp_path / "temp") == []
+
+
+def test_the_scratch_files_of_a_killed_query_go_with_the_next_but_not_while_it_runs(tmp_path):
+    sync(pages(1), tmp_path)
+    (temp := tmp_path / "temp").mkdir()
+    env = {"TMPDIR": temp}
+    with start(tmp_path, "sql", "select sum(hash(range)) from t, range(1_000_000_000_000)", env=env) as endless:
+        try:
+            while not (copies := list(temp.rglob("warehouse.db"))):
+                assert endless.poll() is None
+                time.sleep(0.01)
+            oplog(tmp_path, "sql", "from t", env=env)
+        finally:
+            endless.kill()
+    assert copies[0].exists()
+    oplog(tmp_path, "sql", "from t", env=env)
+    assert os.listdir(temp) == []
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory with RLIMIT_DATA")

@@ -2,8 +2,8 @@
 
 from contextlib import closing
 
+from state.scratch import scratch_folder
 from writers.destination import open_writer
-from writers.rows import scratch_folder
 
 
 def comparable(destination, *, with_synced=False):
