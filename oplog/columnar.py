@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oplog import model
+from oplog import calculator, model
 from oplog.arrow_types import arrow_type
 from oplog.lanes import lane_type
 from oplog.limits import COLUMNS_MAX, ROW_BYTES_MAX
@@ -100,11 +100,7 @@ def _declared(kind: str, lane: pa.Array, declared: ColumnType) -> tuple[str, pa.
     if declared in (model.FLOAT, model.DOUBLE) and (is_number or kind == "text" or is_decimal):
         return "float", lane.cast(pa.float64(), safe=False)
     if declared.is_decimal and (kind in ("int", "text") or is_decimal):
-        text = (
-            _evaluate("regexp_replace(c0::varchar, '^(-?)\\.', '\\10.')", lane)
-            if is_decimal
-            else lane.cast(pa.string())
-        )
+        text = calculator.decimal_text(lane) if is_decimal else lane.cast(pa.string())
         if not pc.all(pc.match_substring_regex(text, _DECIMAL_TEXT)).as_py():
             raise ValueError("not all of it is plain decimal numbers")
         return "text", text
@@ -131,14 +127,8 @@ def _times(values: pa.Array, column_type: ColumnType) -> tuple[str, pa.Array]:
 
 def _as_json(values: pa.Array) -> pa.Array:
     """DuckDB writes NaN and Infinity as they are, which is not JSON; outside strings, they become null."""
-    text = _evaluate("to_json(c0)", values)
+    text = calculator.evaluate("to_json(c0)", values)
     if pc.any(pc.match_substring_regex(text, "NaN|Infinity")).as_py():
         marked = pc.replace_substring_regex(text, r'("(?:[^"\\]|\\.)*")|NaN|-?Infinity', "\x01\\1\x02")
         text = pc.replace_substring_regex(pc.replace_substring(marked, "\x01\x02", "null"), "[\x01\x02]", "")
     return text
-
-
-def _evaluate(expression: str, values: pa.Array) -> pa.Array:
-    from oplog.calculator import evaluate  # DuckDB is slow to import, and few tables need it here.
-
-    return evaluate(expression, values)

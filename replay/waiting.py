@@ -29,11 +29,11 @@ def state_facts(log: Log, project: Project, state_file: str, given_state: bytes 
     """Only the last run's checkpoints can wait, since each run starts by settling the state."""
     own_file = StateFile(project, state_file, log.id)
     last_file = StateFile(project, log.ledger.run.state_file, log.id) if log.ledger.run else own_file
-    last = log.ledger.position.number
+    last, noted = log.ledger.position.number, last_file.passed
 
     def waiting() -> Iterator[LoggedCheckpoint]:
-        if last_file.passed is not None and last_file.passed < last:
-            for checkpoint in Checkpoints(log, last_file.passed):
+        if noted is not None and noted < last:
+            for checkpoint in Checkpoints(log, noted):
                 if checkpoint.run.state_file == last_file.name and not is_set_aside(log.ledger, checkpoint.number):
                     yield checkpoint
 

@@ -1,6 +1,8 @@
 """Where a log is: in a project, or in a folder of its own."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from oplog.log.cipher import key_from_environment
@@ -11,8 +13,19 @@ from state.project import Project
 PathText = str | os.PathLike[str]
 
 
+def log_folder(project: PathText, log: PathText | None) -> Path:
+    return Project(project).log if log is None else Path(log).resolve()
+
+
 def log_at(project: PathText, log: PathText | None) -> Log:
-    return Log(Project(project).log if log is None else Path(log).resolve(), Disk(), key_from_environment())
+    return Log(log_folder(project, log), Disk(), key_from_environment())
+
+
+@contextmanager
+def locked_log(project: Project) -> Iterator[Log]:
+    log_at(project.folder, None)  # Where there is none, locking would make `files/` for nothing.
+    with project.locked():
+        yield log_at(project.folder, None)
 
 
 def is_running(log: Log) -> bool:

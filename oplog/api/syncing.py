@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Literal
 
 from oplog.api.console import Console
@@ -89,7 +88,7 @@ class _InItsOwnPackages:
 def reset(project: PathText = ".") -> bool:
     """Removes the project's `files/`, with the log, the state and `warehouse.db`. False if there was none."""
     folder = Project(project)
-    if not Path(folder.files).exists():
+    if not folder.files.exists():
         return False
     folder.reset()
     return True

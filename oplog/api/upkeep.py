@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from oplog.api.console import Console
-from oplog.api.location import PathText, log_at
+from oplog.api.location import PathText, locked_log, log_at, log_folder
 from oplog.errors import LogDamaged, OplogError
 from oplog.log.appender import Appender
 from oplog.log.cipher import new_key_text
@@ -38,7 +38,7 @@ class Verification(msgspec.Struct):
 def verify(*, against: PathText | None = None, project: PathText = ".", log: PathText | None = None) -> Verification:
     """Checks every frame, which needs no key; then, if asked, compares a destination with a fresh replay."""
     try:
-        checked = check_frames(Log(Project(project).log if log is None else Path(log).resolve(), Disk()))
+        checked = check_frames(Log(log_folder(project, log), Disk()))
     except LogDamaged as error:
         checked = Checked(damage=Damage.of(error))
     if checked.damage or against is None:
@@ -53,9 +53,7 @@ def verify(*, against: PathText | None = None, project: PathText = ".", log: Pat
 def repair(*, project: PathText = ".", approve: Callable[[RepairPlan], bool] = lambda plan: True) -> RepairPlan | None:
     """Moves the damaged part of the log aside, if `approve` agrees to the plan. None if the log is sound."""
     folder = Project(project)
-    log_at(project, None)
-    with folder.locked():
-        log = log_at(project, None)
+    with locked_log(folder) as log:
         plan = repairing.plan_repair(log, folder)
         if plan and approve(plan):
             repairing.repair(log, folder, plan)
@@ -77,10 +75,7 @@ def prune(
     if before is not None and older_than is not None:
         raise OplogError("give either a checkpoint to prune before, or an age, not both.")
     before_time_us = None if older_than is None else time.time_ns() // 1000 - int(seconds_in(older_than) * 1e6)
-    folder = Project(project)
-    log_at(project, None)
-    with folder.locked():
-        log = log_at(project, None)
+    with locked_log(Project(project)) as log:
         if before is not None and not 0 <= before <= log.ledger.position.number + 1:
             raise OplogError(f"there is no checkpoint {before}. The checkpoints are 1 to {log.ledger.position.number}.")
         plan = retention.plan_prune(log, before, before_time_us, keeps_needed=not even_if_needed, keeps_last=False)

@@ -41,13 +41,9 @@ def _plain(value: object) -> object:
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
     if isinstance(value, Decimal):
-        return (
-            int(value)
-            if value.as_tuple().exponent == 0
-            else float(value)
-            if Decimal(repr(float(value))) == value
-            else str(value)
-        )
+        if value.as_tuple().exponent == 0:
+            return int(value)
+        return float(value) if Decimal(repr(float(value))) == value else str(value)
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 

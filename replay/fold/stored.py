@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from oplog.errors import Unloadable
 from oplog.model import DELETED, SYNCED, TableName
+from oplog.words import counted
 from replay.fold.workspace import Workspace
 from replay.rules.canonical import widen
 from replay.rules.widening import EXACT_IN_DOUBLE_MAX, keeps_values
@@ -88,7 +89,7 @@ def check_new_key(workspace: Workspace, table: TableName, old: Shape, key: tuple
     if offending := workspace.values(query, keys=rows.scannable(key)):
         examples = "; ".join(
             ", ".join(f"{name} = {'NULL' if value is None else value}" for name, value in zip(key, row, strict=False))
-            + f" in {row[-1]} row{'s' * (row[-1] > 1)}"
+            + f" in {counted(row[-1], 'row')}"
             for row in offending
         )
         raise Unloadable(

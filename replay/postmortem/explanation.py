@@ -14,6 +14,7 @@ from oplog.log.ledger import last_standing, pending_truncates
 from oplog.log.reader import Log
 from oplog.log.records import CallRefused, Finding
 from oplog.model import State
+from oplog.words import counted
 from replay.destinations import known_destinations
 from replay.postmortem.stretches import Stretch, stretches
 from replay.postmortem.timeline import Ending, RunEntry, find_run
@@ -83,7 +84,7 @@ def explain_run(log: Log, project: Project | None, number: int | None) -> Explan
         entry.error,
         entry.location,
         entry.traceback,
-        _offending_row(entry),
+        json.loads(entry.row) if entry.row else None,
         committed[-1].number if committed else last_standing(log.opening_ledger(segment)),
         committed[-1].state if committed else entry.starting_state,
         waiting,
@@ -96,10 +97,6 @@ def explain_run(log: Log, project: Project | None, number: int | None) -> Explan
         next_run,
         next_state,
     )
-
-
-def _offending_row(entry: RunEntry) -> Any:
-    return json.loads(entry.row) if entry.row else None
 
 
 def _unapplied(unapplied: Sequence[Stretch]) -> tuple[dict[str, dict[str, int]], list[UnappliedOperation]]:
@@ -144,7 +141,7 @@ def _next_run(log: Log, project: Project | None, entry: RunEntry, waiting: list[
         with suppress(ProjectError):
             if file.is_edited and (edited := file.read() or {}) != state:
                 state, origin = edited, f", since {log.ledger.run.state_file} was changed by hand"
-    steps = [f"load {len(waiting)} waiting checkpoint{'s' * (len(waiting) > 1)} from the log"] * bool(waiting)
+    steps = [f"load {counted(len(waiting), 'waiting checkpoint')} from the log"] * bool(waiting)
     steps.append(f"call the connector with the state below{origin}")
     if entry.outcome != "succeeded":
         steps[-1] += ", so that what was never applied is fetched again"

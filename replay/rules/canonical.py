@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 
 from oplog import model
 from oplog.arrow_types import arrow_type
-from oplog.calculator import evaluate
+from oplog.calculator import decimal_text, evaluate
 from oplog.model import ColumnType
 
 
@@ -21,7 +21,7 @@ def canonical_text(values: pa.Array, kind: ColumnType) -> pa.Array:
     if kind == model.BINARY:
         return evaluate("to_base64(c0)", values)
     if kind.is_decimal:
-        return pc.replace_substring_regex(evaluate("c0", values), r"^(-?)\.", r"\10.")
+        return decimal_text(values)
     if kind in (model.NAIVE_DATETIME, model.UTC_DATETIME):
         text = pc.binary_replace_slice(values.cast(pa.timestamp("us")).cast(pa.string()), 10, 11, "T")
         text = pc.replace_substring(text, ".000000", "")

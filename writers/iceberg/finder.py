@@ -17,7 +17,7 @@ from writers import sql
 from writers.iceberg import key_index
 from writers.iceberg.cache import Cache
 from writers.iceberg.data_file import Columns, DataFile
-from writers.iceberg.row_numbers import as_array, as_bitmap, up_to
+from writers.iceberg.row_numbers import as_array, as_bitmap
 from writers.rows import Rows
 
 _MEMORY_LIMIT = "700MB"
@@ -94,7 +94,7 @@ class Finder:
 
         def batches() -> Iterator[pa.RecordBatch]:
             for place, file, rows in chosen:
-                numbers = up_to(file.row_count).cast(pa.uint32()) if rows is None else as_array(rows)
+                numbers = pa.arange(0, file.row_count).cast(pa.uint32()) if rows is None else as_array(rows)
                 pieces = file.take(key, rows)
                 if rows:
                     pieces = iter([pa.concat_tables(pieces).combine_chunks()])

@@ -3,7 +3,6 @@
 from array import array
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyroaring import BitMap
 
 
@@ -18,7 +17,3 @@ def as_bitmap(numbers: pa.Array) -> BitMap:
 def as_array(numbers: BitMap) -> pa.Array:
     """In rising order."""
     return pa.Array.from_buffers(pa.uint32(), len(numbers), [None, pa.py_buffer(numbers.to_array())])
-
-
-def up_to(count: int) -> pa.Array:
-    return pc.indices_nonzero(pa.repeat(pa.scalar(True, pa.bool_()), count))
