@@ -21,7 +21,7 @@ from writers.protocol import ChangeSet, Shape, Writer
 
 CURRENT_SCHEMA = "--current-schema"
 _GROUP_CHECKPOINTS_MAX = 4096
-GROUP_BYTES_MAX = 32 << 20
+_GROUP_BYTES_MAX = 32 << 20
 _CONFLICTS_MAX = 30
 
 
@@ -107,7 +107,7 @@ class Loader:
         self._log.refresh()
         waiting_bytes = sum(checkpoint.size_bytes for checkpoint in self._waiting)
         checkpoints = iter(self._checkpoints)
-        while len(self._waiting) < _GROUP_CHECKPOINTS_MAX and waiting_bytes < GROUP_BYTES_MAX:
+        while len(self._waiting) < _GROUP_CHECKPOINTS_MAX and waiting_bytes < _GROUP_BYTES_MAX:
             if until is not None and (self._waiting[-1].number if self._waiting else self.reached) >= until:
                 break
             if (checkpoint := next(checkpoints, None)) is None:
@@ -159,7 +159,7 @@ class Loader:
         size_bytes = group[0].size_bytes
         for checkpoint in islice(self._waiting, 1, self._group_size if self._options.coalesce else 1):
             size_bytes += checkpoint.size_bytes
-            is_past = size_bytes > GROUP_BYTES_MAX or (until is not None and checkpoint.number > until)
+            is_past = size_bytes > _GROUP_BYTES_MAX or (until is not None and checkpoint.number > until)
             if is_past or checkpoint.run.run != group[0].run.run or group[-1].operations.uploads:
                 break
             group.append(checkpoint)

@@ -34,6 +34,9 @@ _SQL_TYPES = {
 _LOGICAL_TYPES = {name: kind for kind, name in _SQL_TYPES.items()}
 # From this many rows, indexing the key after the insert beats indexing it row by row.
 _KEY_AFTERWARDS_ROWS_MIN = 50_000
+# Each time DuckDB empties its write-ahead log, it writes every table's last row group anew, at up to 1 MB a column.
+# So that log may grow to about as much, between DuckDB's own default and what we can spare of memory.
+_WAL_MEGABYTES_MIN, _WAL_MEGABYTES_MAX = 16, 256
 
 
 def qualified(table: TableName) -> str:
@@ -48,6 +51,7 @@ class Tables:
         query = f"select schema_name, table_name from duckdb_tables() where database_name = '{DATABASE}'"
         self.names = frozenset(() if is_new else map(TableName._make, connection.execute(query).fetchall()))
         self._shapes: dict[TableName, Shape] = {}
+        self._written_columns: dict[TableName, int] = {}
         self._highest_keys: dict[TableName, int | None] = {}
 
     def shape(self, table: TableName) -> Shape | None:
@@ -83,6 +87,13 @@ class Tables:
                 self._insert(change)
         self.names |= {table}
         self._shapes[table] = new
+        self._size_the_wal(table, len(new.columns))
+
+    def _size_the_wal(self, table: TableName, columns: int) -> None:
+        if self._written_columns.get(table) != columns:
+            self._written_columns[table] = columns
+            if (megabytes := min(sum(self._written_columns.values()), _WAL_MEGABYTES_MAX)) > _WAL_MEGABYTES_MIN:
+                self.connection.execute(f"set checkpoint_threshold = '{megabytes}MiB'")
 
     def _is_past_the_end(self, change: TableChange) -> bool:
         """Whether every key is above all stored ones, as new rows' ids mostly are. Then there is nothing to delete."""
