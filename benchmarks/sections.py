@@ -38,7 +38,7 @@ def _loaded(
 ) -> Timing:
     command, place = WRITERS[writer]
     timing = median_of(repeats, lambda: sync(fresh(folder), workload, rows, *command, **options))
-    if workload in ("wide", "ragged"):
+    if workload in ("wide", "ragged", "sparse"):
         check(folder / place, "count(*), sum(id)", (rows, sum(range(rows))))
     else:
         check_loaded(folder / place, rows)
@@ -96,9 +96,16 @@ def overheads(folder: Path) -> Iterator[Figure]:
 def shapes(folder: Path) -> Iterator[Figure]:
     """Each has 8 million values."""
     load = _loaded(folder, "load", MILLION)
-    names = {"wide": "200 columns", "tables": "100 tables", "ragged": "varying columns and NULLs", "keyless": "no key"}
-    for workload, name in (names | {"text": "random text keys", "threads": "eight threads"}).items():
-        ours = _loaded(folder, workload, MILLION * 8 // 200 if workload == "wide" else MILLION)
+    for workload, name, values_a_row in [
+        ("wide", "200 columns", 200),
+        ("tables", "100 tables", 8),
+        ("ragged", "varying columns and NULLs, 8 of 15", 8),
+        ("sparse", "varying columns and NULLs, 20 of 200", 20),
+        ("keyless", "no key", 8),
+        ("text", "random text keys", 8),
+        ("threads", "eight threads", 8),
+    ]:
+        ours = _loaded(folder, workload, 8 * MILLION // values_a_row)
         yield Figure(name, ours.seconds, "`load`", load.seconds, "at most 3×", ours.peak_mb)
 
 

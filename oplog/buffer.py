@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 
-from oplog import lanes
+from oplog.lanes import EncodedRows, encode
 from oplog.layout import Layout
 from oplog.limits import ROW_BYTES_MAX
 from oplog.model import Declaration, RowOperation, SourceTable
 from oplog.row_compiler import Cells
+from oplog.transposing import lanes_of, seq_lane
 
 
 class Buffer:
@@ -28,18 +29,17 @@ class Buffer:
         self.last_seq += count
         return range(self.last_seq - count + 1, self.last_seq + 1)
 
-    def drain(self) -> Iterator[tuple[RowOperation, int, bytes]]:
-        """The operation, row count and payload of each frame."""
+    def drain(self) -> Iterator[EncodedRows]:
         rows = self.rows[:]
         del self.rows[: len(rows)]
         for number, seqs, own_rows in _by_layout(rows, self.next_seqs(len(rows))):
             yield from _frames(self._layouts[number], seqs, own_rows)
 
 
-def _frames(layout: Layout, seqs: Sequence[int], rows: list[Cells]) -> Iterator[tuple[RowOperation, int, bytes]]:
-    payload = lanes.encode_cells(layout.table, layout.operation, layout.columns, seqs, rows)
-    if len(payload) <= ROW_BYTES_MAX or len(rows) == 1:
-        yield layout.operation, len(rows), payload
+def _frames(layout: Layout, seqs: Sequence[int], rows: list[Cells]) -> Iterator[EncodedRows]:
+    encoded = encode(layout.table, layout.operation, seq_lane(seqs), lanes_of(layout.columns, rows))
+    if len(encoded.payload) <= ROW_BYTES_MAX or len(rows) == 1:
+        yield encoded
     else:  # Several threads each added a huge row before one of them could flush.
         half = len(rows) // 2
         yield from _frames(layout, seqs[:half], rows[:half])

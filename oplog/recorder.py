@@ -20,6 +20,7 @@ from oplog.model import SourceTable
 from oplog.refusals import refused_call
 from oplog.row_compiler import Cells
 from oplog.tracebacks import called_from, describe
+from oplog.transposing import seq_lane
 from oplog.upload import FileUpload
 
 BUFFER_BYTES = 2 << 20
@@ -91,10 +92,7 @@ class Recorder:
         with self._writing():
             self._flush()
             for count, own_lanes in batches:
-                seq = lanes.seq_lane(self.buffer.next_seqs(count))
-                self._appender.append(Kind.ROWS, lanes.encode_lanes(table, "upsert", {lanes.SEQ: seq, **own_lanes}))
-                self._pending.upserts += count
-                self._pending_bytes += sum(lane.nbytes for lane in own_lanes.values())
+                self._append(lanes.encode(table, "upsert", seq_lane(self.buffer.next_seqs(count)), own_lanes))
 
     def upload(self, table: SourceTable, file: FileUpload, row: Cells, row_bytes: int) -> None:
         """No other thread's checkpoint comes between the file's first byte and its row."""
@@ -160,11 +158,14 @@ class Recorder:
         self._on_checkpoint(checkpoint)
 
     def _flush(self) -> None:
-        self._pending_bytes += BUFFER_BYTES - self.room_bytes
         self.room_bytes = BUFFER_BYTES
-        for operation, count, payload in self.buffer.drain():
-            self._appender.append(Kind.ROWS, payload)
-            setattr(self._pending, f"{operation}s", getattr(self._pending, f"{operation}s") + count)
+        for rows in self.buffer.drain():
+            self._append(rows)
+
+    def _append(self, rows: lanes.EncodedRows) -> None:
+        self._appender.append(Kind.ROWS, rows.payload)
+        self._pending_bytes += rows.size_bytes
+        setattr(self._pending, f"{rows.operation}s", getattr(self._pending, f"{rows.operation}s") + rows.row_count)
 
     def _raise_if_closed(self) -> None:
         if self.failure:

@@ -8,9 +8,9 @@ from operator import itemgetter
 from typing import Any
 
 from oplog.model import ColumnType
-from oplog.values import ABSENT, CELL_BYTES, PLAIN_TEXT, check_for, size_of
+from oplog.values import ABSENT, CELL_BYTES, FIXED_SIZE, PLAIN_TEXT, check_for, size_of
 
-# A layout's number, then a cell for each column that it had when the row came.
+# A layout's number, then a cell for each column that it had when the row came; or, for a sparse row, a dict of cells.
 Cells = tuple[Any, ...]
 # Gives the cells and roughly their size. Raises anything at all for a row that it cannot take.
 Take = Callable[[Any], tuple[Cells, int]]
@@ -31,18 +31,21 @@ _IS_READY = {
 _TEXT_IS_READY = {None: "{v}.isascii()", "STRING": "{v}.isascii()", "XML": "{v}.isascii()", "DECIMAL": "DECIMAL({v})"}
 
 
-def compile_take(number: int, columns: Mapping[str, ColumnType | None]) -> Take:
+def compile_take(number: int, columns: Mapping[str, ColumnType | None], sparse_max: int, take_sparse: Take) -> Take:
+    """A row with up to `sparse_max` columns is handed on."""
     values = [f"v{place}" for place in range(len(columns))]
     scope: dict[str, Any] = {
         "blank": dict.fromkeys(columns, ABSENT),
         "every_value": itemgetter(*columns) if len(columns) > 1 else lambda row: [row[name] for name in columns],
+        "take_sparse": take_sparse,
         "absent": ABSENT,
-        "fixed_size": frozenset({int, float, bool, type(None)}),
+        "fixed_size": FIXED_SIZE,
         "size_of": size_of,
         **PLAIN_TEXT,
         **{f"check_{value}": check_for(declared) for value, declared in zip(values, columns.values(), strict=True)},
     }
     body = [
+        *([f"if len(row) <= {sparse_max}: return take_sparse(row)"] if sparse_max else []),
         # A row with a column that is not the layout's fails to unpack, or lacks one that is.
         f"is_whole = len(row) == {len(columns)} and type(row) is dict",
         f"{', '.join(values)}, = every_value(row) if is_whole else (blank | row).values()",

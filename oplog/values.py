@@ -17,6 +17,8 @@ from oplog.model import ColumnType
 Cell = bool | int | float | str | bytes | bytearray | None
 Check = Callable[[Any], Cell]
 CELL_BYTES = 8
+# In an undeclared column, values of these types are their own cells.
+FIXED_SIZE = frozenset({int, float, bool, type(None)})
 ROW_TOO_LARGE = f"is past the limit of {ROW_BYTES_MAX >> 20} MB a row; send it as a file upload"
 
 

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from oplog import lanes, layout, recorder
+from oplog import layout, recorder, transposing
 from oplog.log import appender
 from replay.fold import fold, merge
 from tests.support import model
@@ -28,7 +28,9 @@ def check_story(seed, folder, destination, monkeypatch):
         monkeypatch.setattr(rows, "MEMORY_BYTES_MAX", rng.choice([0, 1 << 30, 1 << 30]))
         monkeypatch.setattr(rows, "_WORTH_A_FILE_BYTES", 0)
         monkeypatch.setattr(merge, "_PART_BYTES", rng.choice([1, 300, 1 << 20]))
-        monkeypatch.setattr(lanes, "_KERNELS_FROM_ROWS", rng.choice([1, 100]))
+        monkeypatch.setattr(transposing, "_KERNELS_FROM_ROWS", rng.choice([1, 100]))
+        monkeypatch.setattr(layout, "_SPARSE_FROM_COLUMNS", rng.choice([2, 16]))
+        monkeypatch.setattr(layout, "_SPARSE_SHARE_MAX", rng.choice([0.5, 1]))
         eagerness = rng.choice([0, 0.3, 1])
         result = sync(run, folder, destination, coalesce=True, takes_turn=lambda e=eagerness: rng.random() < e)
         assert result.succeeded == expected.run(run), result.error

@@ -9,10 +9,11 @@ from types import MappingProxyType
 
 import pytest
 
-from oplog import api, layout, limits
+from oplog import api, lanes, layout, limits
 from oplog.errors import SyncStopped
+from oplog.log.checkpoints import Checkpoints
 from tests.support.destinations import values
-from tests.support.engine import Script, sync, warehouse
+from tests.support.engine import Script, killed, open_log, sync, warehouse
 
 MONEY = {"type": "DECIMAL", "precision": 5, "scale": 2}
 
@@ -21,9 +22,15 @@ def nested(depth):
     return json.loads("[" * depth + "]" * depth)
 
 
-@pytest.mark.parametrize("rows_before_compiling", [1, 1000], ids=["compiled", "exact"])
-def test_a_refused_value_raises_and_logs_no_operation(rows_before_compiling, tmp_path, monkeypatch):
-    monkeypatch.setattr(layout, "_ROWS_BEFORE_COMPILING", rows_before_compiling)
+@pytest.fixture(params=["compiled", "exact", "sparse"])
+def each_way_of_checking(request, monkeypatch):
+    monkeypatch.setattr(layout, "_ROWS_BEFORE_COMPILING", 1 if request.param == "compiled" else 1000)
+    if request.param == "sparse":
+        monkeypatch.setattr(layout, "_SPARSE_FROM_COLUMNS", 2)
+        monkeypatch.setattr(layout, "_SPARSE_SHARE_MAX", 1)
+
+
+def test_a_refused_value_raises_and_logs_no_operation(each_way_of_checking, tmp_path):
     columns = {"n": "INT", "m": MONEY, "at": "UTC_DATETIME", "day": "NAIVE_DATE", "j": "JSON", "s": "STRING", "u": None}
     refused = [
         ({"n": 2**31}, ValueError),
@@ -54,8 +61,35 @@ def test_a_refused_value_raises_and_logs_no_operation(rows_before_compiling, tmp
     assert list(values(warehouse(tmp_path), column="n")) == [0]
 
 
-def test_any_mapping_is_a_row_and_is_left_as_it_was(tmp_path, monkeypatch):
-    monkeypatch.setattr(layout, "_ROWS_BEFORE_COMPILING", 1)
+def test_sparse_and_full_rows_of_a_wide_table_are_logged_as_they_were_at_the_call(tmp_path):
+    rng, names, emitted = random.Random(0), [f"c_{n}" for n in range(40)], []
+
+    def calls(sink, state):
+        for key in range(600):
+            given = rng.sample(names[: 10 + key // 10], rng.choice([0, 1, 3, 10])) if key % 7 else names
+            row = {"id": key} | {name: rng.choice([None, key, 0.5, "a", "é", True, [key]]) for name in given}
+            emitted.append(json.loads(json.dumps(row)))
+            sink.upsert("t", row)
+            [value.clear() for value in (*row.values(), row) if isinstance(value, list | dict)]
+            if key % 250 == 0:
+                sink.checkpoint({})
+
+    assert sync(Script(calls), tmp_path).succeeded
+    assert [operation.data for operation in api.open_log(project=tmp_path)] == emitted
+
+
+def test_sparse_rows_of_a_very_wide_table_do_not_gather_into_one_huge_frame(tmp_path):
+    def calls(sink, state):
+        for key in range(20_000):
+            sink.upsert("t", {"id": key, f"c_{key % 1000}": key})
+
+    killed(Script(calls), tmp_path)
+    [checkpoint] = Checkpoints(open_log(tmp_path), 0)
+    sizes = [lanes.decode(frame.payload()).batch.nbytes for frame in checkpoint.operations.rows]
+    assert max(sizes) < 40 << 20 < sum(sizes) == pytest.approx(checkpoint.size_bytes, rel=0.05)
+
+
+def test_any_mapping_is_a_row_and_is_left_as_it_was(each_way_of_checking, tmp_path):
     sparse = defaultdict(list, id=3)
     rows = [{"id": 1, "v": "a"}, OrderedDict(v="b", id=2), sparse, MappingProxyType({"v": "d", "id": 4})]
     sync(Script(lambda sink, state: [sink.upsert("t", row) for row in rows]), tmp_path)
