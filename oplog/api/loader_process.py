@@ -1,9 +1,7 @@
-"""Starts the loader in a second process, and carries messages to it and from it."""
+"""Carries messages to the loader's process, and from it."""
 
 import os
 import queue
-import subprocess
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,25 +11,9 @@ from weakref import WeakSet
 
 import msgspec
 
-from oplog.api.isolation import OUR_ROOT
+from oplog.api.loader_start import loader_for
 from replay.messages import Failed, Finish, Finished, Ready, Reply, Request, Start, Wake
 
-# Takes the project off the path before it imports anything that the project could shadow. Imports make no
-# garbage, so looking for some then would only slow the start.
-_BOOTSTRAP = """
-import gc, sys
-gc.disable()
-root, *unwanted = sys.argv[1:]
-sys.path[:] = [entry for entry in sys.path if entry and entry not in unwanted]
-if root not in sys.path:
-    sys.path.append(root)
-from oplog.imports import do_without_pandas
-do_without_pandas()
-from replay.worker import main
-gc.freeze()
-gc.enable()
-main()
-"""
 _WAKE = msgspec.json.encode(Wake()) + b"\n"
 # Windows delivers no Ctrl-C to a thread that waits without a timeout.
 _POLL_SECONDS = 0.5
@@ -52,17 +34,7 @@ class LoaderLink(Protocol):
 class LoaderProcess:
     def __init__(self, project: Path) -> None:
         self.on_reply: Callable[[Reply], None] = lambda reply: None
-        shadowing = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-        unwanted = [os.path.abspath(entry) for entry in shadowing if Path(entry).resolve() == project != OUR_ROOT]
-        # In a session of its own, so that Ctrl-C reaches only the connector, and the loader can finish its work.
-        self._process = subprocess.Popen(
-            [sys.executable, "-c", _BOOTSTRAP, str(OUR_ROOT), *unwanted],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            bufsize=0,
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-        )
+        self._process = loader_for(project)
         self._answers: queue.SimpleQueue[Ready | Failed] = queue.SimpleQueue()
         self._is_ready = False
         self._finished: Finished | None = None

@@ -1,11 +1,10 @@
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
-from oplog import api
 from oplog.cli import options
+from oplog.cli.syncing import sync_and_exit
 
 
 @click.command("run")
@@ -18,4 +17,4 @@ def command(destination_file: str | None, to: str | None, **settings: Any) -> No
     if destination_file and to:
         raise click.UsageError("give either --to or --destination-file, not both")
     file = None if to else destination_file or Path(settings["project"], "destination.json")
-    sys.exit(api.sync(to=to, destination_file=file, **settings).exit_status)
+    sync_and_exit(to=to, destination_file=file, **settings)
