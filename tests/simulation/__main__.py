@@ -7,7 +7,7 @@ from tests.simulation.damage import check_every_byte
 from tests.simulation.faults import scenarios
 from tests.simulation.kills import check_kills
 
-SEEDS = range(6)
+SEEDS = range(8)
 KILLS_EACH = 4, 26  # Projects, and kills in each.
 
 

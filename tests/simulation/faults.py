@@ -17,7 +17,7 @@ from tests.support import model
 from tests.support.destinations import comparable
 from tests.support.engine import Script, open_log, sync, warehouse
 from tests.support.stories import story
-from writers.destination import open_writer
+from writers.destination import LocalIceberg, open_writer
 
 
 class WatchedWriter:
@@ -30,7 +30,8 @@ class WatchedWriter:
         try:
             self._disk.step(needs_space=True)
             position = self._writer.commit(changes)
-            self._commits.append(changes.position.number)
+            if position != changes.previous:  # A catalog with no table has nowhere to keep it.
+                self._commits.append(position.number)
             self._disk.step()
         except OSError as error:
             raise Unavailable(str(error)) from error
@@ -57,7 +58,7 @@ class AcknowledgingSink:
 
 
 class Scenario:
-    """The seed picks the story, and whether the log is encrypted or discarded as it is loaded."""
+    """The seed picks the story, the destination, and whether the log is encrypted or discarded as it is loaded."""
 
     def __init__(self, seed, fault, at_step):
         self.name = f"seed {seed}, {fault} at step {at_step}"
@@ -129,10 +130,15 @@ class Scenario:
 
     def _sync(self, source, **options):
         with suppress(Died, OSError):
-            return sync(source, self._folder, disk=self._disk, **self._settings, **options)
+            return sync(source, self._folder, self._destination(), disk=self._disk, **self._settings, **options)
+
+    def _destination(self):
+        lake = LocalIceberg(str(Path(self._folder, "lake").resolve()))
+        return lake if self._seed % 4 == 3 else warehouse(self._folder)
 
     def _tables(self):
-        return comparable(warehouse(self._folder)) if Path(warehouse(self._folder).path).exists() else {}
+        destination = self._destination()
+        return comparable(destination) if Path(destination.label.removeprefix("iceberg:")).exists() else {}
 
 
 def scenarios(seed, every=1):
