@@ -13,8 +13,9 @@ from replay.findings.inspector import Inspector
 from replay.loader import Loader, LoadOptions
 from replay.messages import Committed, Failed, Finished, Ready, Reply, Said, Start
 from replay.narration import narrate
-from replay.recovery import check_not_a_partial_replay, check_position, checkpoints_to_skip, choose_naming, resume_after
+from replay.recovery import check_not_a_partial_replay, check_position, choose_naming, resume_after
 from replay.rules.declared import declared_tables
+from replay.skipping import checkpoints_to_skip
 from replay.waiting import state_facts
 from state.errors import ProjectError
 from state.project import Project

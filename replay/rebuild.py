@@ -15,9 +15,10 @@ from replay.destinations import label_of, note_checkpoint
 from replay.loader import CURRENT_SCHEMA, Commit, Loader, LoadOptions
 from replay.messages import Say
 from replay.postmortem.choices import choose_checkpoint, choose_table, logged_naming, require_unpruned, source_tables
-from replay.recovery import check_position, choose_naming, resume_after, thrown_away
+from replay.recovery import check_position, choose_naming, resume_after
 from replay.retry import LAST_WAITS_SECONDS
 from replay.rules.names import Names
+from replay.skipping import thrown_away
 from state.scratch import scratch_folder
 from writers.destination import Destination, DuckDBFile, open_writer
 from writers.protocol import Contents

@@ -1,13 +1,17 @@
 """A user throws away the warehouse and the state, and keeps the log. What is rebuilt must equal the new warehouse."""
 
+import os
+import random
 from contextlib import suppress
 
 import pytest
 
 from oplog import api
 from oplog.errors import OplogError
+from tests.support import model
 from tests.support.destinations import comparable, values
 from tests.support.engine import Script, emits, pages, sync, warehouse
+from tests.support.stories import story
 from writers.destination import DuckDBFile, LocalIceberg
 
 BY_NAME = [{"table": "t", "primary_key": ["name"]}]
@@ -108,3 +112,24 @@ def test_a_pruned_log_can_be_replayed_again_after_a_fresh_start(tmp_path):
     sync(pages(1), tmp_path)
     api.replay(tmp_path / "copy.db", project=tmp_path, quiet=True)
     assert values(DuckDBFile(str(tmp_path / "copy.db"))) == values(warehouse(tmp_path)) == {1: "page 1"}
+
+
+def test_a_type_that_was_only_declared_goes_with_its_table(tmp_path):
+    for kind in ("STRING", "INT"):
+        throw_away(tmp_path)
+        sync(emits(tables=[{"table": "t", "primary_key": ["id"], "columns": {"id": kind}}]), tmp_path)
+    assert comparable(warehouse(tmp_path))["tester.t"][0] == {"id": "INT"}
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("OPLOG_TEST_SEEDS", 4))))
+def test_random_stories_with_fresh_starts_follow_the_model_and_replay_alike(seed, tmp_path):
+    rng, expected = random.Random(seed), model.Model()
+    for number, run in enumerate(story(seed, runs=5, calls=15)):
+        if rng.random() < 0.4:
+            throw_away(tmp_path)
+            expected = model.Model()
+        assert sync(run, tmp_path).succeeded == expected.run(run)
+        assert comparable(warehouse(tmp_path)) == model.comparable(expected.tables)
+        if expected.tables:
+            api.replay(copy := tmp_path / f"{number}.db", project=tmp_path, quiet=True)
+            assert comparable(DuckDBFile(str(copy))) == model.comparable(expected.tables)
