@@ -2,24 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from operator import itemgetter
+from itertools import islice
+from typing import Any
 
+from oplog.cells import Cells, rows_in, shared_head
 from oplog.lanes import EncodedRows, encode
 from oplog.layout import Layout
 from oplog.limits import ROW_BYTES_MAX
 from oplog.model import Declaration, RowOperation, SourceTable
-from oplog.row_compiler import Cells
 from oplog.transposing import lanes_of, seq_lane
 
 
 class Buffer:
-    """Any thread may append to `rows`, which is atomic and so needs no lock. All else is under the sink's lock."""
+    """Any thread may extend `cells` by a row, which is atomic and needs no lock. All else is under the sink's lock."""
 
     def __init__(self, declarations: Iterable[Declaration]) -> None:
-        self.rows: list[Cells] = []
+        self.cells: list[Any] = []
         self.last_seq = 0
         self.declared = {declaration.table: declaration.columns for declaration in declarations}
         self._layouts: list[Layout] = []
+
+    @property
+    def row_count(self) -> int:
+        return sum(1 for _ in rows_in(self.cells[:]))
 
     def new_layout(self, table: SourceTable, operation: RowOperation) -> Layout:
         self._layouts.append(Layout(len(self._layouts), table, operation, self.declared.get(table, {})))
@@ -30,29 +35,27 @@ class Buffer:
         return range(self.last_seq - count + 1, self.last_seq + 1)
 
     def drain(self) -> Iterator[EncodedRows]:
-        rows = self.rows[:]
-        del self.rows[: len(rows)]
-        for number, seqs, own_rows in _by_layout(rows, self.next_seqs(len(rows))):
-            yield from _frames(self._layouts[number], seqs, own_rows)
+        cells = self.cells[:]
+        del self.cells[: len(cells)]
+        if cells and (head := shared_head(cells)):
+            yield from _frames(self._layouts[head.layout], self.next_seqs(len(cells) // head.width), cells)
+            return
+        by_layout: dict[int, tuple[list[int], list[Any]]] = defaultdict(lambda: ([], []))
+        for row in rows_in(cells):
+            self.last_seq += 1
+            seqs, own_cells = by_layout[row[0].layout]
+            seqs.append(self.last_seq)
+            own_cells += row
+        for number, (seqs, own_cells) in by_layout.items():
+            yield from _frames(self._layouts[number], seqs, own_cells)
 
 
-def _frames(layout: Layout, seqs: Sequence[int], rows: list[Cells]) -> Iterator[EncodedRows]:
-    encoded = encode(layout.table, layout.operation, seq_lane(seqs), lanes_of(layout.columns, rows))
-    if len(encoded.payload) <= ROW_BYTES_MAX or len(rows) == 1:
+def _frames(layout: Layout, seqs: Sequence[int], cells: Cells) -> Iterator[EncodedRows]:
+    encoded = encode(layout.table, layout.operation, seq_lane(seqs), lanes_of(layout.columns, cells, len(seqs)))
+    if len(encoded.payload) <= ROW_BYTES_MAX or len(seqs) == 1:
         yield encoded
     else:  # Several threads each added a huge row before one of them could flush.
-        half = len(rows) // 2
-        yield from _frames(layout, seqs[:half], rows[:half])
-        yield from _frames(layout, seqs[half:], rows[half:])
-
-
-def _by_layout(rows: list[Cells], seqs: range) -> Iterator[tuple[int, Sequence[int], list[Cells]]]:
-    numbers = list(map(itemgetter(0), rows))
-    if rows and numbers.count(numbers[0]) == len(rows):
-        yield numbers[0], seqs, rows
-        return
-    seqs_by_layout = defaultdict(list)
-    for seq, number in zip(seqs, numbers, strict=True):
-        seqs_by_layout[number].append(seq)
-    for number, own_seqs in seqs_by_layout.items():
-        yield number, own_seqs, [rows[seq - seqs.start] for seq in own_seqs]
+        half = len(seqs) // 2
+        middle = sum(map(len, islice(rows_in(cells), half)))
+        yield from _frames(layout, seqs[:half], cells[:middle])
+        yield from _frames(layout, seqs[half:], cells[middle:])

@@ -13,6 +13,8 @@ _NOT_BRACKETS = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|[^"\[\]{}]+')
 _ONE_KIND_OF_BRACKET = bytes.maketrans(b"{}", b"[]")
 _SHALLOW_BYTES_MAX = 2 * JSON_DEPTH_MAX
 _TOO_DEEP = f"JSON is nested deeper than the limit of {JSON_DEPTH_MAX} levels; flatten it, or send it as text"
+# For compiled checks, which make the first test of `json_text` themselves.
+PLAIN_JSON = {"encode": _encode, "decode": _decode, "SHALLOW_BYTES_MAX": _SHALLOW_BYTES_MAX}
 
 
 def json_text(value: object) -> bytes | None:

@@ -1,11 +1,12 @@
-"""Turns a row's dict into a tuple of checked cells. This is the only work that is done for each row in Python."""
+"""Turns a row's dict into checked cells. This is the only work that is done for each row in Python."""
 
 from collections.abc import Mapping
 from typing import Any
 
+from oplog.cells import Cells, Head
 from oplog.limits import COLUMNS_MAX, ROW_BYTES_MAX
 from oplog.model import ColumnType, RowOperation, SourceTable
-from oplog.row_compiler import Cells, Take, compile_take
+from oplog.row_compiler import Take, compile_take
 from oplog.values import ABSENT, CELL_BYTES, FIXED_SIZE, ROW_TOO_LARGE, Cell, Check, check_for, plain_text, size_of
 
 # Compiling costs about as much as checking this many rows one cell at a time.
@@ -23,13 +24,13 @@ class Layout:
     def __init__(
         self, number: int, table: SourceTable, operation: RowOperation, declared: Mapping[str, ColumnType]
     ) -> None:
-        self.number = number
         self.table = table
         self.operation = operation
         self.places: dict[str, int] = {}
         # Whatever this raises, `take_exactly` has the last word.
         self.take_quickly: Take = self._take_sparse
         self._declared = declared
+        self._head, self._sparse_head = Head(number, 1), Head(number, 2, is_sparse=True)
         self._checks: dict[str, Check | None] = {}  # None if the column is undeclared.
         self._sparse_max = self._lanes_charge_bytes = 0
         self._compiled_columns = 0
@@ -51,15 +52,15 @@ class Layout:
         if new_names := [name for name in given if name not in self.places]:
             self._add_columns(new_names)
         if 0 < len(given) <= self._sparse_max:
-            return (self.number, given), size + CELL_BYTES * len(given) + self._lanes_charge_bytes
-        cells: list[Any] = [self.number] + [ABSENT] * len(self.places)
+            return (self._sparse_head, given), size + CELL_BYTES * len(given) + self._lanes_charge_bytes
+        cells: list[Any] = [self._head] + [ABSENT] * len(self.places)
         for name, cell in given.items():
             cells[self.places[name]] = cell
         if self._compiled_columns < len(self.places):
             self._rows_since_compiling += 1
             if self._rows_since_compiling >= _ROWS_BEFORE_COMPILING:
                 self._compile()
-        return tuple(cells), size + CELL_BYTES * len(self.places)
+        return cells, size + CELL_BYTES * len(self.places)
 
     def _take_sparse(self, row: Any) -> tuple[Cells, int]:
         if not 0 < len(row) <= self._sparse_max:
@@ -75,7 +76,7 @@ class Layout:
             else:
                 cells[name] = cell = (check or check_for(None))(value)
                 size += size_of(cell)
-        return (self.number, cells), size
+        return (self._sparse_head, cells), size
 
     def _add_columns(self, names: list[str]) -> None:
         if (count := len(self.places) + len(names)) > COLUMNS_MAX:
@@ -83,13 +84,14 @@ class Layout:
         for name in names:
             self.places[name] = len(self.places) + 1
             self._checks[name] = check_for(self._declared[name]) if name in self._declared else None
+        self._head = Head(self._head.layout, 1 + count)
         if count >= _SPARSE_FROM_COLUMNS:
             self._sparse_max = int(_SPARSE_SHARE_MAX * count)
             self._lanes_charge_bytes = int(_SHARE_OF_LANES_CHARGED * CELL_BYTES * count)
 
     def _compile(self) -> None:
         types = {name: self._declared.get(name) for name in self.places}
-        self.take_quickly = compile_take(self.number, types, self._sparse_max, self._take_sparse)
+        self.take_quickly = compile_take(self._head, types, self._sparse_max, self._take_sparse)
         self._compiled_columns, self._rows_since_compiling = len(self.places), 0
 
     def _check(self, name: Any, value: Any) -> Cell:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from oplog import lanes
 from oplog.buffer import Buffer
+from oplog.cells import Cells
 from oplog.errors import OplogError, SyncStopped
 from oplog.failure import INTERRUPTED, Failure
 from oplog.log.appender import Appender
@@ -18,7 +19,6 @@ from oplog.log.records import CallRefused, Checkpoint, Counts, RunStarted, Trunc
 from oplog.masking import Mask
 from oplog.model import SourceTable
 from oplog.refusals import refused_call
-from oplog.row_compiler import Cells
 from oplog.tracebacks import called_from, describe
 from oplog.transposing import seq_lane
 from oplog.upload import FileUpload
@@ -63,7 +63,7 @@ class Recorder:
 
     @property
     def rows_emitted(self) -> int:
-        return self.counts.rows + len(self.buffer.rows)
+        return self.counts.rows + self.buffer.row_count
 
     def stop(self, failure: Failure) -> None:
         """From now on every operation raises. The first failure is the run's."""
@@ -108,7 +108,7 @@ class Recorder:
             with self._writing():
                 self._appender.record(Uploaded(table, file.path, size_bytes, chunks))
                 self._pending.file_uploads += 1
-                self.buffer.rows.append(row)
+                self.buffer.cells.extend(row)
                 self.room_bytes -= row_bytes
         self.flush()
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 from operator import itemgetter
 from typing import Any
 
+from oplog.cells import Cells, Head
+from oplog.json_text import PLAIN_JSON
 from oplog.model import ColumnType
 from oplog.values import ABSENT, CELL_BYTES, FIXED_SIZE, PLAIN_TEXT, check_for, size_of
 
-# A layout's number, then a cell for each column that it had when the row came; or, for a sparse row, a dict of cells.
-Cells = tuple[Any, ...]
 # Gives the cells and roughly their size. Raises anything at all for a row that it cannot take.
 Take = Callable[[Any], tuple[Cells, int]]
 
@@ -31,17 +31,19 @@ _IS_READY = {
 _TEXT_IS_READY = {None: "{v}.isascii()", "STRING": "{v}.isascii()", "XML": "{v}.isascii()", "DECIMAL": "DECIMAL({v})"}
 
 
-def compile_take(number: int, columns: Mapping[str, ColumnType | None], sparse_max: int, take_sparse: Take) -> Take:
+def compile_take(head: Head, columns: Mapping[str, ColumnType | None], sparse_max: int, take_sparse: Take) -> Take:
     """A row with up to `sparse_max` columns is handed on."""
     values = [f"v{place}" for place in range(len(columns))]
     scope: dict[str, Any] = {
         "blank": dict.fromkeys(columns, ABSENT),
         "every_value": itemgetter(*columns) if len(columns) > 1 else lambda row: [row[name] for name in columns],
+        "head": head,
         "take_sparse": take_sparse,
         "absent": ABSENT,
         "fixed_size": FIXED_SIZE,
         "size_of": size_of,
         **PLAIN_TEXT,
+        **PLAIN_JSON,
         **{f"check_{value}": check_for(declared) for value, declared in zip(values, columns.values(), strict=True)},
     }
     body = [
@@ -51,7 +53,7 @@ def compile_take(number: int, columns: Mapping[str, ColumnType | None], sparse_m
         f"{', '.join(values)}, = every_value(row) if is_whole else (blank | row).values()",
         f"size = {CELL_BYTES * len(columns)}",
         *(line for value, declared in zip(values, columns.values(), strict=True) for line in _check(value, declared)),
-        f"return ({number}, {', '.join(values)}), size",
+        f"return (head, {', '.join(values)}), size",
     ]
     exec(compile("\n  ".join(["def take(row):", *body]), "<oplog layout>", "exec"), scope)
     take: Take = scope["take"]
@@ -63,7 +65,8 @@ def _check(v: str, declared: ColumnType | None) -> Iterator[str]:
     if name in _IS_READY:
         yield f"if not ({_IS_READY[name].format(v=v)}) and {is_given}: {v} = check_{v}({v})"
     elif name == "JSON":
-        yield f"if {is_given}: {v} = check_{v}({v}); size += len({v})"
+        is_plain = f"decode(text := encode({v})) == {v} and len(text) <= SHALLOW_BYTES_MAX"
+        yield f"if {is_given}: {v} = text if {is_plain} else check_{v}({v}); size += len({v})"
     else:
         yield f"if {v} is absent: pass"
         yield f"elif type({v}) is str and {_TEXT_IS_READY.get(name, 'False').format(v=v)}: size += len({v})"

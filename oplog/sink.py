@@ -4,6 +4,7 @@ import threading
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
+from oplog.cells import Cells
 from oplog.columnar import lane_batches
 from oplog.declarations import source_table
 from oplog.errors import SyncStopped
@@ -13,7 +14,6 @@ from oplog.layout import Layout
 from oplog.limits import ROW_BYTES_MAX
 from oplog.model import FILE_PATH, RowOperation, State
 from oplog.recorder import Recorder
-from oplog.row_compiler import Cells
 from oplog.tracebacks import called_from
 from oplog.upload import FileUpload
 
@@ -25,7 +25,7 @@ class Sink:
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._rows = recorder.buffer.rows
+        self._cells = recorder.buffer.cells
         self._layouts: dict[RowOperation, dict[object, Layout]] = {"upsert": {}, "update": {}, "delete": {}}
         self._layouts_lock = threading.RLock()
 
@@ -53,7 +53,7 @@ class Sink:
             size = ROW_BYTES_MAX
         if size >= ROW_BYTES_MAX or recorder.is_closed:
             cells, size = self._take_exactly(operation, table, row, schema)
-        self._rows.append(cells)
+        self._cells.extend(cells)
         recorder.room_bytes -= size
         if recorder.room_bytes <= 0:
             recorder.flush()

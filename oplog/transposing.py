@@ -4,20 +4,18 @@ import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from functools import reduce
 from itertools import accumulate, compress, repeat
-from operator import iadd, is_, is_not
+from operator import is_, is_not
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from oplog.cells import Cells, rows_in, shared_head
 from oplog.lanes import lane_type
-from oplog.row_compiler import Cells
 from oplog.values import ABSENT, Absent
 
 _KERNELS_FROM_ROWS = 100
-_SPARSE_ROW_WIDTH = 2  # The layout's number, and a dict.
 _BINARY_DIGITS = bytes.maketrans(b"\0\1", b"01")
 # For each type of cell, its kind of lane, and what stands in that lane's buffer where a cell is of another.
 _KINDS: dict[type, tuple[str, Any]] = {
@@ -33,15 +31,14 @@ _KINDS: dict[type, tuple[str, Any]] = {
 _Lanes = Iterable[tuple[str, pa.Array]]
 
 
-def lanes_of(columns: Mapping[str, bool], rows: Sequence[Cells]) -> dict[str, pa.Array]:
+def lanes_of(columns: Mapping[str, bool], cells: Cells, row_count: int) -> dict[str, pa.Array]:
     """`columns` are the layout's, and say which are declared."""
-    width = max(map(len, rows))
-    cells: list[Any] = reduce(iadd, rows, [])
-    if width > _SPARSE_ROW_WIDTH and len(cells) == width * len(rows):
-        places = zip(range(1, width), columns.items(), strict=False)
-        by_column = {name: _split(cells[place::width], is_declared) for place, (name, is_declared) in places}
+    head = shared_head(cells)
+    if head and not head.is_sparse:
+        places = zip(range(1, head.width), columns.items(), strict=False)
+        by_column = {name: _split(cells[place :: head.width], is_declared) for place, (name, is_declared) in places}
     else:
-        by_column = _of_uneven_rows(columns, rows)
+        by_column = _of_uneven_rows(columns, cells, row_count)
     return {f"{kind}:{name}": array for name, lanes in by_column.items() for kind, array in lanes}
 
 
@@ -49,18 +46,16 @@ def seq_lane(seqs: Sequence[int]) -> pa.Array:
     return pa.arange(seqs.start, seqs.stop) if isinstance(seqs, range) else _array(int, seqs, None)
 
 
-def _of_uneven_rows(columns: Mapping[str, bool], rows: Sequence[Cells]) -> dict[str, _Lanes]:
+def _of_uneven_rows(columns: Mapping[str, bool], cells: Cells, row_count: int) -> dict[str, _Lanes]:
     """Some may be sparse, or have come before a column that others have. The cost follows the cells that are there."""
-    gathered: dict[str, tuple[list[Any], bytearray]] = {name: ([], bytearray(len(rows))) for name in columns}
-    for number, row in enumerate(rows):
-        given = row[-1]
-        if type(given) is not dict:
-            given = {name: cell for name, cell in zip(columns, row[1:], strict=False) if cell is not ABSENT}
-        for name, cell in given.items():
-            cells, is_there = gathered[name]
-            cells.append(cell)
-            is_there[number] = True
-    return {name: _spread(_split(cells, columns[name]), there) for name, (cells, there) in gathered.items() if cells}
+    gathered: dict[str, tuple[list[Any], bytearray]] = {name: ([], bytearray(row_count)) for name in columns}
+    for number, (head, *row) in enumerate(rows_in(cells)):
+        for name, cell in row[0].items() if head.is_sparse else zip(columns, row, strict=False):
+            if cell is not ABSENT:
+                given, is_there = gathered[name]
+                given.append(cell)
+                is_there[number] = True
+    return {name: _spread(_split(given, columns[name]), there) for name, (given, there) in gathered.items() if given}
 
 
 def _split(cells: Sequence[Any], is_declared: bool) -> _Lanes:
