@@ -1,6 +1,7 @@
-"""Keeps slow, optional imports out of processes that run no user's code."""
+"""What a process settles before it imports Arrow."""
 
 import sys
+from contextlib import suppress
 
 
 class _Refuser:
@@ -12,6 +13,12 @@ class _Refuser:
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
 
 
+def import_sqlite_first() -> None:
+    """Arrow loads the system's C++ library; under conda, SQLite may need conda's newer one, and then comes too late."""
+    with suppress(ImportError):  # Only a local Iceberg catalog needs it.
+        import sqlite3  # noqa: F401
+
+
 def do_without_pandas() -> None:
-    """Arrow and DuckDB import pandas and numpy if they can, which takes longer than a short run."""
+    """Where no user's code runs. Arrow and DuckDB import pandas and numpy if they can, which outlasts a short run."""
     sys.meta_path.insert(0, _Refuser(("pandas", "numpy")))

@@ -6,6 +6,7 @@ from uuid import uuid4
 
 import pytest
 
+import oplog.api  # noqa: F401  Before anything imports Arrow, as in a command.
 from tests.iceberg import server
 from writers.destination import DuckDBFile, LocalIceberg
 from writers.iceberg.settings import checked_catalog

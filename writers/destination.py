@@ -1,7 +1,5 @@
 """Names a destination without opening it. Light to import, since the connector's process does so."""
 
-# Imported before Arrow, which loads the system's C++ library; under conda, SQLite may need conda's newer one.
-import sqlite3  # noqa: F401
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from oplog.api.isolation import our_packages
 from oplog.errors import LogDamaged, OplogError
+from oplog.imports import import_sqlite_first
 
 if TYPE_CHECKING:
     from oplog.api.inspecting import explain, runs, status
@@ -65,6 +66,8 @@ _MODULES = {
     "oplog.source": ["Source"],
     "oplog.upload": ["FileUpload"],
 }
+
+import_sqlite_first()
 
 
 def __getattr__(name: str) -> Any:

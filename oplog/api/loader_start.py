@@ -18,7 +18,8 @@ root, *unwanted = sys.argv[1:]
 sys.path[:] = [entry for entry in sys.path if entry and entry not in unwanted]
 if root not in sys.path:
     sys.path.append(root)
-from oplog.imports import do_without_pandas
+from oplog.imports import do_without_pandas, import_sqlite_first
+import_sqlite_first()
 do_without_pandas()
 from replay.worker import main
 gc.freeze()

@@ -203,3 +203,11 @@ def test_one_thread_can_ask_about_a_sync_that_another_is_running(tmp_path):
 
     assert api.sync(Script(calls), project=tmp_path, quiet=True).succeeded
     assert answers == [[{"v": "page 1"}]]
+
+
+def test_sqlite_is_imported_before_arrow_and_only_iceberg_needs_it(tmp_path):
+    order = "import sys, oplog.api; print([name for name in sys.modules if name in ('sqlite3', 'pyarrow')])"
+    assert python(tmp_path, "-c", order).strip() == "['sqlite3']"
+    sync(pages(1), tmp_path)
+    without = "import sys; sys.modules['sqlite3'] = None; from oplog import api; print(len(api.sql('from t')))"
+    assert python(tmp_path, "-c", without).strip() == "1"
