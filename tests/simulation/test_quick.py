@@ -15,7 +15,7 @@ from tests.simulation.kills import check_kills
 from writers.duckdb.writer import DuckDBWriter
 
 
-@pytest.mark.parametrize(("seed", "every"), [(0, 17), (5, 29), (7, 43)])
+@pytest.mark.parametrize(("seed", "every"), [(0, 17), (5, 17), (7, 43)])
 def test_faults_lose_no_checkpoint_and_apply_none_twice(seed, every):
     assert len([scenario.check() for scenario in scenarios(seed, every)]) > 10
 
