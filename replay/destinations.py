@@ -23,7 +23,7 @@ def label_of(destination: Destination, log: Log) -> str:
     """A path inside the project is kept from the project, so that it still holds when the project is moved."""
     if not isinstance(destination, DuckDBFile | LocalIceberg):
         return destination.label
-    path = Path(destination.path if isinstance(destination, DuckDBFile) else destination.folder)
+    path = Path(destination.path)
     if log.folder.parent.name == "files" and path.is_relative_to(log.folder.parent.parent):
         return destination.label.replace(str(path), path.relative_to(log.folder.parent.parent).as_posix())
     return destination.label

@@ -86,5 +86,6 @@ def _would_change(checkpoint: LoggedCheckpoint, contents: Contents, is_own: bool
     if contents.tables:
         return checkpoint.changes_rows
     counts = checkpoint.record.counts
-    declares_a_table = any(set(table.key) <= table.columns.keys() for table in checkpoint.run.declarations)
-    return bool(counts.rows or declares_a_table if is_own else counts.upserts)
+    if not is_own:
+        return counts.upserts > 0
+    return counts.rows > 0 or any(set(table.key) <= table.columns.keys() for table in checkpoint.run.declarations)

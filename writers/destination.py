@@ -25,6 +25,10 @@ class LocalIceberg(Struct, frozen=True, tag=True):
     folder: str
 
     @property
+    def path(self) -> str:
+        return self.folder
+
+    @property
     def label(self) -> str:
         return f"iceberg:{self.folder}"
 

@@ -37,10 +37,7 @@ class Audit(msgspec.Struct):
 
 def audit(log: Log, destination: Destination) -> Audit:
     label = label_of(destination, log)
-    if (
-        isinstance(destination, DuckDBFile | LocalIceberg)
-        and not Path(destination.label.removeprefix("iceberg:")).exists()
-    ):
+    if isinstance(destination, DuckDBFile | LocalIceberg) and not Path(destination.path).exists():
         raise OplogError(f"there is no destination at {destination.label}. Check the path.")
     with scratch_folder() as scratch, closing(open_writer(destination, log.id, scratch)) as writer:
         contents = writer.contents()

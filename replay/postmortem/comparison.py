@@ -108,7 +108,7 @@ def _numbered(rows: Rows, names: list[str], with_deleted: bool) -> pa.RecordBatc
 def _rows_at(rows: Rows, numbers: Iterable[int | None]) -> dict[int | None, dict[str, Any]]:
     wanted, start = sorted(number for number in numbers if number is not None), 0
     found: dict[int | None, dict[str, Any]] = {}
-    for batch in rows:
+    for batch in rows if wanted else ():
         if own := wanted[bisect_left(wanted, start) : bisect_left(wanted, start + len(batch))]:
             columns = batch.take([number - start for number in own]).columns
             readable = pa.RecordBatch.from_arrays(list(map(as_it_reads, columns)), rows.schema.names)

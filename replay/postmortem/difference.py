@@ -28,7 +28,7 @@ def between_checkpoints(log: Log, first: int, second: int, limit: int) -> Differ
         raise OplogError(f"name the earlier checkpoint first: {second} {first}.")
     is_made_anew = built_after(log.ledger, second) >= first
     with snapshot(log) as rebuilt, closing(Workspace(rebuilt.scratch)) as workspace:
-        if first:
+        if first:  # Before the first there are no tables, even if the log is pruned.
             rebuilt.advance(first)
         before = rebuilt.tables()
         rebuilt.advance(second)

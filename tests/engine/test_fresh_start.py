@@ -2,7 +2,6 @@
 
 import os
 import random
-from contextlib import suppress
 
 import pytest
 
@@ -32,8 +31,7 @@ def new(sink, state):
 
 def throw_away(project):
     for name in ("warehouse.db", "state.json"):
-        with suppress(FileNotFoundError):
-            (project / "files" / name).unlink()
+        (project / "files" / name).unlink(missing_ok=True)
 
 
 @pytest.fixture

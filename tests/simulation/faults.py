@@ -138,7 +138,7 @@ class Scenario:
 
     def _tables(self):
         destination = self._destination()
-        return comparable(destination) if Path(destination.label.removeprefix("iceberg:")).exists() else {}
+        return comparable(destination) if Path(destination.path).exists() else {}
 
 
 def scenarios(seed, every=1):
