@@ -15,7 +15,7 @@ from benchmarks.measure import ICEBERG, Timing, check, check_changed, check_load
 from oplog import api
 from oplog.api.location import log_at
 from replay.findings.inspector import Inspector
-from replay.loader import Loader, LoadOptions
+from replay.load.loader import Loader, LoadOptions
 from writers.duckdb.writer import DuckDBWriter
 
 MILLION = 1_000_000

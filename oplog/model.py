@@ -1,5 +1,6 @@
 """The small values that every package speaks in."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -8,13 +9,22 @@ from msgspec import Struct
 RowOperation = Literal["upsert", "update", "delete"]
 Naming = Literal["fivetran", "source"]
 State = dict[str, Any]
+PathText = str | os.PathLike[str]
 
 SYNCED = "_fivetran_synced"
 DELETED = "_fivetran_deleted"
 ROW_ID = "_fivetran_id"
 FILE_PATH = "_fivetran_file_path"
 
+DEFAULT_SCHEMA = "tester"
 DECIMAL_DIGITS_MAX = 38
+
+# Everything has a bound. Past one of these, the call is refused.
+ROW_BYTES_MAX = 128 << 20
+FRAME_BYTES_MAX = 256 << 20
+COLUMNS_MAX = 10_000
+JSON_DEPTH_MAX = 200
+STATE_BYTES_MAX = 10 << 20
 
 
 class ColumnType(NamedTuple):

@@ -4,7 +4,7 @@ from datetime import datetime
 
 
 def counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"
+    return f"1 {thing}" if count == 1 else f"{count:,} {thing}s"
 
 
 def checkpoint_range(first: int, last: int) -> str:

@@ -1,1 +1,1 @@
-"""A project's `files/` folder: durable writes, the lock, and state files. And scratch folders outside it."""
+"""A project's `files/` folder, with its lock and its state files, and scratch folders outside it."""

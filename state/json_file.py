@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from state.errors import ProjectError
+from oplog.errors import OplogError
 
 FILE_BYTES_MAX = 64 << 20
 
@@ -12,7 +12,7 @@ FILE_BYTES_MAX = 64 << 20
 def read_object(path: Path, what: str, *, blank_is_empty: bool = False) -> dict[str, Any]:
     value = read_value(path, what, blank_is_empty=blank_is_empty)
     if not isinstance(value, dict):
-        raise ProjectError(f"the {what} file {path} must hold a JSON object, not {kind_of(value)}.")
+        raise OplogError(f"the {what} file {path} must hold a JSON object, not {kind_of(value)}.")
     return value
 
 
@@ -22,22 +22,22 @@ def read_value(path: Path, what: str, *, blank_is_empty: bool = False) -> object
         with path.open("rb") as file:
             content = file.read(FILE_BYTES_MAX + 1)
     except FileNotFoundError:
-        raise ProjectError(f"cannot find the {what} file {path}. Check the path.") from None
+        raise OplogError(f"cannot find the {what} file {path}. Check the path.") from None
     except OSError as error:
-        raise ProjectError(f"cannot read the {what} file {path}: {error.strerror}.") from None
+        raise OplogError(f"cannot read the {what} file {path}: {error.strerror}.") from None
     if len(content) > FILE_BYTES_MAX:
-        raise ProjectError(f"the {what} file {path} is larger than {FILE_BYTES_MAX >> 20} MB. Check the path.")
+        raise OplogError(f"the {what} file {path} is larger than {FILE_BYTES_MAX >> 20} MB. Check the path.")
     try:
         return json.loads(content)
     except json.JSONDecodeError as error:
         if blank_is_empty and not error.doc.strip():
             return {}
         cause = f"{error.msg} at line {error.lineno}, column {error.colno}"
-        raise ProjectError(f"the {what} file {path} is not valid JSON: {cause}. Mend it, and try again.") from None
+        raise OplogError(f"the {what} file {path} is not valid JSON: {cause}. Mend it, and try again.") from None
     except UnicodeDecodeError:
-        raise ProjectError(f"the {what} file {path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+        raise OplogError(f"the {what} file {path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError):
-        raise ProjectError(f"the {what} file {path} is nested too deeply, or has too long a number.") from None
+        raise OplogError(f"the {what} file {path} is nested too deeply, or has too long a number.") from None
 
 
 def kind_of(value: object) -> str:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from state.disk import Disk
-from state.errors import ProjectError
+from oplog.disk import Disk
+from oplog.errors import OplogError
 from state.lock import Lock
 
 _PROBE_WAIT_SECONDS = 0.2
@@ -35,13 +35,13 @@ class Project:
     def locked(self) -> Iterator[None]:
         """Creates `files/` if need be, and keeps every other run, reset, prune and repair out."""
         if not self.folder.is_dir():
-            raise ProjectError(f"there is no folder {self.folder}. Name the folder that holds connector.py.")
+            raise OplogError(f"there is no folder {self.folder}. Name the folder that holds connector.py.")
         self.disk.make_folder(self.files)
         if not self._lock.acquire(_PROBE_WAIT_SECONDS):
-            raise ProjectError(f"another run is already using {self.files}. Wait for it to end, or stop it.")
+            raise OplogError(f"another run is already using {self.files}. Wait for it to end, or stop it.")
         try:
             if not self.loader_lock.acquire(_DYING_LOADER_WAIT_SECONDS):
-                raise ProjectError(f"an earlier run's loader is still using {self.files}. Stop it, and try again.")
+                raise OplogError(f"an earlier run's loader is still using {self.files}. Stop it, and try again.")
             self.loader_lock.release()
             self._keep_private()
             yield

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from state.errors import ProjectError
+from oplog.errors import OplogError
 from state.json_file import read_object
 from state.project import Project
 
@@ -84,7 +84,7 @@ class StateFile:
     def _digest(self) -> str:
         try:
             return _digest(self.read())
-        except ProjectError:
+        except OplogError:
             return "damaged"
 
     def _notes(self) -> _Notes:

@@ -8,8 +8,8 @@ import pytest
 
 import oplog.api  # noqa: F401  Before anything imports Arrow, as in a command.
 from tests.iceberg import server
-from writers.destination import DuckDBFile, LocalIceberg
-from writers.iceberg.settings import checked_catalog
+from writers.duckdb.destination import DuckDBFile
+from writers.iceberg.destination import LocalIceberg, checked_catalog
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 for name in [name for name in os.environ if name.startswith(("FIVETRAN_", "OPLOG_KEY"))]:

@@ -14,7 +14,7 @@ from oplog import api
 from tests.support.cli import oplog
 from tests.support.destinations import comparable, values
 from tests.support.engine import warehouse
-from writers.destination import DuckDBFile
+from writers.duckdb.destination import DuckDBFile
 
 
 @pytest.fixture

@@ -5,15 +5,15 @@ import random
 
 import pytest
 
-from oplog import layout, recorder, transposing
 from oplog.log import appender
+from oplog.sink import intake, layout, transposing
 from replay.fold import fold, merge
 from tests.support import model
 from tests.support.destinations import comparable
 from tests.support.engine import sync
 from tests.support.stories import story
-from writers import rows
-from writers.destination import DuckDBFile
+from writers import spool
+from writers.duckdb.destination import DuckDBFile
 
 SEEDS = int(os.environ.get("OPLOG_TEST_SEEDS", 6))
 
@@ -21,12 +21,12 @@ SEEDS = int(os.environ.get("OPLOG_TEST_SEEDS", 6))
 def check_story(seed, folder, destination, monkeypatch):
     rng, expected = random.Random(seed), model.Model()
     for run in story(seed):
-        monkeypatch.setattr(recorder, "BUFFER_BYTES", rng.choice([1, 200, 1 << 20]))
+        monkeypatch.setattr(intake, "BUFFER_BYTES", rng.choice([1, 200, 1 << 20]))
         monkeypatch.setattr(layout, "_ROWS_BEFORE_COMPILING", rng.choice([1, 60]))
         monkeypatch.setattr(appender, "SEGMENT_FRAMES", rng.choice([1, 1000]))
         monkeypatch.setattr(fold, "KEPT_BYTES_MAX", rng.choice([0, 1 << 20]))
-        monkeypatch.setattr(rows, "MEMORY_BYTES_MAX", rng.choice([0, 1 << 30, 1 << 30]))
-        monkeypatch.setattr(rows, "_WORTH_A_FILE_BYTES", 0)
+        monkeypatch.setattr(spool, "MEMORY_BYTES_MAX", rng.choice([0, 1 << 30, 1 << 30]))
+        monkeypatch.setattr(spool, "_WORTH_A_FILE_BYTES", 0)
         monkeypatch.setattr(merge, "_PART_BYTES", rng.choice([1, 300, 1 << 20]))
         monkeypatch.setattr(transposing, "_KERNELS_FROM_ROWS", rng.choice([1, 100]))
         monkeypatch.setattr(layout, "_SPARSE_FROM_COLUMNS", rng.choice([2, 16]))

@@ -12,9 +12,8 @@ import pytest
 from oplog import model
 from oplog.errors import Conflict, Unloadable
 from oplog.model import DOUBLE, FLOAT, INT, LONG, SHORT, STRING, Position, TableName, decimal
-from writers.destination import open_writer
 from writers.protocol import ChangeSet, Contents, Shape, TableChange
-from writers.rows import Rows
+from writers.spool import Spool
 
 PLAIN = Shape({"id": INT, "v": STRING}, ("id",))
 SAMPLES = {
@@ -64,7 +63,7 @@ class Session:
 
 def as_rows(shape, rows):
     dicts = [dict(zip(shape.columns, row, strict=True)) for row in rows]
-    return Rows(shape.arrow_schema, None, [pa.RecordBatch.from_pylist(dicts, shape.arrow_schema)])
+    return Spool(shape.arrow_schema, None, [pa.RecordBatch.from_pylist(dicts, shape.arrow_schema)])
 
 
 @pytest.fixture
@@ -74,7 +73,7 @@ def opened(destination, tmp_path):
 
         def open_anew(log_id="a"):
             stack.close()
-            return Session(stack.enter_context(closing(open_writer(destination, log_id, tmp_path))))
+            return Session(stack.enter_context(closing(destination.open(log_id, tmp_path))))
 
         yield open_anew
 

@@ -1,69 +1,47 @@
 """Names a destination without opening it. Light to import, since the connector's process does so."""
 
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from oplog.disk import Disk
+
 if TYPE_CHECKING:
-    from writers.iceberg.writer import IcebergWriter
     from writers.protocol import Writer
 
-DEFAULT_SCHEMA = "tester"
 
-
-class DuckDBFile(Struct, frozen=True, tag=True):
-    path: str
+class Destination(Struct, frozen=True, tag=True):
+    """Each kind answers all of these for itself. None has a default, since a wrong one would leak rows or secrets."""
 
     @property
     def label(self) -> str:
-        return self.path
-
-
-class LocalIceberg(Struct, frozen=True, tag=True):
-    folder: str
+        """How it is shown, and known again in the log. It holds no secret."""
+        raise NotImplementedError
 
     @property
-    def path(self) -> str:
-        return self.folder
+    def local_path(self) -> Path | None:
+        """The file or folder on this machine that holds all of it, if there is one."""
+        raise NotImplementedError
 
     @property
-    def label(self) -> str:
-        return f"iceberg:{self.folder}"
+    def is_shared(self) -> bool:
+        """Whether other people read it. Then it gets only the rows that were sent to it, or replayed to it."""
+        raise NotImplementedError
 
+    @property
+    def coalesces(self) -> bool:
+        """Whether checkpoints that are already waiting share a commit, without being asked to."""
+        raise NotImplementedError
 
-class RestCatalog(Struct, frozen=True, tag=True):
-    """`settings` are checked and have their variables filled in. They hold credentials, which `secrets` lists."""
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        """What no message may show."""
+        raise NotImplementedError
 
-    label: str
-    settings: dict[str, str]
-    secrets: tuple[str, ...] = ()
+    def open(self, log_id: str, scratch: Path, disk: Disk | None = None, *, read_only: bool = False) -> "Writer":
+        """Opens it for one log. `scratch` is an existing folder for spills, and local files go through `disk`.
 
-    def __repr__(self) -> str:
-        return f"RestCatalog({self.label!r})"
-
-
-Destination = DuckDBFile | LocalIceberg | RestCatalog
-
-
-def open_writer(destination: Destination, log_id: str, scratch: Path) -> "Writer":
-    """Opens the destination for one log, creating it if need be. `scratch` is an existing folder for spills."""
-    if isinstance(destination, DuckDBFile):
-        from writers.duckdb.writer import DuckDBWriter
-
-        return DuckDBWriter(Path(destination.path), log_id, scratch)
-    return open_iceberg(destination, log_id, scratch)
-
-
-def open_iceberg(destination: LocalIceberg | RestCatalog, log_id: str, scratch: Path) -> "IcebergWriter":
-    from writers.iceberg.writer import IcebergWriter
-
-    if isinstance(destination, LocalIceberg):
-        from writers.iceberg.local import LocalCatalog
-
-        return IcebergWriter(partial(LocalCatalog, Path(destination.folder)), DEFAULT_SCHEMA, log_id, scratch)
-    from writers.iceberg.rest import RestClient
-
-    settings = destination.settings
-    return IcebergWriter(partial(RestClient, settings, destination.secrets), settings["namespace"], log_id, scratch)
+        It is created if need be. With `read_only` nothing is created or changed, and one that is missing is an error.
+        """
+        raise NotImplementedError

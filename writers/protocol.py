@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
+from pathlib import Path
+from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
-from oplog.arrow_types import arrow_type
+from oplog.arrow import arrow_type
 from oplog.model import ColumnType, Naming, Position, TableName
-from writers.rows import Rows
+from writers.spool import Spool
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class TableChange:
 
     table: TableName
     shape: Shape
-    rows: Rows
+    rows: Spool
     replaces_all: bool = False
 
 
@@ -80,7 +81,7 @@ class Writer(Protocol):
     def shape(self, table: TableName) -> Shape | None:
         """The table's stored shape, or None if there is no such table."""
 
-    def read(self, table: TableName, keys: Rows | None = None) -> Iterator[pa.RecordBatch]:
+    def read(self, table: TableName, keys: Spool | None = None) -> Iterator[pa.RecordBatch]:
         """The stored rows in the stored shape: all, or those with one of `keys`, whose types may be wider."""
 
     def commit(self, changes: ChangeSet) -> Position:
@@ -99,3 +100,18 @@ class Writer(Protocol):
         """One line that says where these tables are and how to open them."""
 
     def close(self) -> None: ...
+
+
+class StoredTable(NamedTuple):
+    shape: Shape
+    rows: Spool
+
+
+def stored_tables(writer: Writer, scratch: Path) -> dict[TableName, StoredTable]:
+    """Every table that the destination has, with all its rows."""
+    shapes = {table: writer.shape(table) for table in sorted(writer.contents().tables)}
+    return {
+        table: StoredTable(shape, Spool(shape.arrow_schema, scratch, writer.read(table)))
+        for table, shape in shapes.items()
+        if shape
+    }

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from oplog.disk import Disk
 from oplog.errors import Unloadable
 
 _NAME_BYTES_MAX = 255
@@ -60,13 +61,4 @@ def put_local(root: Path, parts: Sequence[str], chunks: Iterable[bytes]) -> None
         os.fsync(file.fileno())
     partial.replace(target)
     for folder in target.parents[: len(parts) + 1]:
-        sync_folder(folder)
-
-
-def sync_folder(folder: Path) -> None:
-    if os.name != "nt":  # Windows cannot open a folder; NTFS journals its entries.
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        Disk().sync_folder(folder)

@@ -1,9 +1,13 @@
-"""Questions that a log's control records answer. They read no rows of a run that left none behind."""
+"""Questions about a log's runs and checkpoints."""
 
-from oplog.api.location import PathText, is_running, log_at, project_of
+from pathlib import Path
+
+from oplog.api.location import is_running, log_at, project_of
+from oplog.errors import OplogError
+from oplog.model import PathText
 from replay.postmortem.explanation import Explanation, explain_run
 from replay.postmortem.status import Status, log_status
-from replay.postmortem.timeline import RunEntry
+from replay.postmortem.timeline import RunSummary
 from replay.postmortem.timeline import runs as read_runs
 
 
@@ -13,7 +17,7 @@ def status(*, project: PathText = ".", log: PathText | None = None) -> Status:
     return log_status(opened, is_running(opened))
 
 
-def runs(*, project: PathText = ".", log: PathText | None = None) -> list[RunEntry]:
+def runs(*, project: PathText = ".", log: PathText | None = None) -> list[RunSummary]:
     """Every run in the log with its checkpoints, oldest first."""
     opened = log_at(project, log)
     return list(read_runs(opened, is_running(opened)))
@@ -23,3 +27,22 @@ def explain(run: int | None = None, *, project: PathText = ".", log: PathText | 
     """How a run ended, by default the last; what was kept of it; and what the next run will do."""
     opened = log_at(project, log)
     return explain_run(opened, project_of(opened), run)
+
+
+def report(
+    output: PathText = "oplog-report.html",
+    *,
+    values: bool = True,
+    project: PathText = ".",
+    log: PathText | None = None,
+) -> Path:
+    """Writes one self-contained page about the last run. Without `values` it has no rows, states or error text."""
+    from replay.postmortem.report import render_report  # It needs Arrow, which the other questions do without.
+
+    path, opened = Path(output).resolve(), log_at(project, log)
+    if path.is_relative_to(opened.folder) or (path.exists() and path.suffix.lower() in (".json", ".db", ".py")):
+        raise OplogError(f"the report would overwrite {path}. Name an .html file.")
+    explanation = explain_run(opened, project_of(opened), None)
+    page = render_report(opened, explanation, list(read_runs(opened, is_running(opened))), values)
+    path.write_text(page, encoding="utf-8", errors="backslashreplace")
+    return path

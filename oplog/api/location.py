@@ -1,16 +1,14 @@
 """Where a log is: in a project, or in a folder of its own."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from oplog.disk import Disk
 from oplog.log.cipher import key_from_environment
 from oplog.log.reader import Log
-from state.disk import Disk
+from oplog.model import PathText
 from state.project import Project
-
-PathText = str | os.PathLike[str]
 
 
 def log_folder(project: PathText, log: PathText | None) -> Path:

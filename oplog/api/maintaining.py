@@ -1,17 +1,120 @@
-"""Looks after the Iceberg tables of a destination."""
+"""Looks after a log and its destinations: verify, repair, prune, maintain, and make a key."""
 
+import os
+import re
+import time
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from oplog.api.console import Console
-from oplog.api.destinations import catalog_from, destination_from
-from oplog.api.location import PathText
-from oplog.api.upkeep import seconds_in
-from oplog.errors import OplogError
+import msgspec
+
+from oplog.api.location import locked_log, log_at, log_folder
+from oplog.disk import Disk
+from oplog.errors import LogDamaged, OplogError
+from oplog.log.appender import Appender
+from oplog.log.cipher import new_key_text
+from oplog.log.reader import Log
+from oplog.log.verification import Checked, Damage, check_frames
+from oplog.model import PathText
+from oplog.run.console import Console
+from oplog.run.destinations import catalog_from, destination_from
+from replay.upkeep import repair as repairing
+from replay.upkeep import retention
+from replay.upkeep.repair import RepairPlan
+from replay.upkeep.retention import PrunePlan
+from state.project import Project
 from state.scratch import scratch_folder
-from writers.destination import Destination, DuckDBFile, LocalIceberg, open_iceberg
+from writers.destinations import AnyDestination
+from writers.duckdb.destination import DuckDBFile
+from writers.iceberg.destination import LocalIceberg
+
+if TYPE_CHECKING:
+    from replay.postmortem.audit import Audit
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
+
+class Verification(msgspec.Struct):
+    sound: bool
+    log: Checked
+    against: "Audit | None" = None
+
+
+def verify(*, against: PathText | None = None, project: PathText = ".", log: PathText | None = None) -> Verification:
+    """Checks every frame, which needs no key; then, if asked, compares a destination with a fresh replay."""
+    try:
+        checked = check_frames(Log(log_folder(project, log), Disk()))
+    except LogDamaged as error:
+        checked = Checked(damage=Damage.of(error))
+    if checked.damage or against is None:
+        return Verification(checked.damage is None, checked)
+    from oplog.run.destinations import destination_from
+    from replay.postmortem.audit import audit
+
+    found = audit(log_at(project, log), destination_from(against, Path(project).resolve(), Console()))
+    return Verification(not found.differences, checked, found)
+
+
+def repair(*, project: PathText = ".", approve: Callable[[RepairPlan], bool] = lambda plan: True) -> RepairPlan | None:
+    """Moves the damaged part of the log aside, if `approve` agrees to the plan. None if the log is sound."""
+    folder = Project(project)
+    with locked_log(folder) as log:
+        plan = repairing.plan_repair(log, folder)
+        if plan and approve(plan):
+            repairing.repair(log, folder, plan)
+        return plan
+
+
+def prune(
+    *,
+    before: int | None = None,
+    older_than: str | None = None,
+    even_if_needed: bool = False,
+    project: PathText = ".",
+    approve: Callable[[PrunePlan], bool] = lambda plan: True,
+) -> PrunePlan:
+    """Deletes whole segments, if `approve` agrees: those `before` a checkpoint, `older_than` an age, or else all.
+
+    Segments that a known destination lacks are kept, unless `even_if_needed`.
+    """
+    if before is not None and older_than is not None:
+        raise OplogError("give either a checkpoint to prune before, or an age, not both.")
+    before_time_us = None if older_than is None else time.time_ns() // 1000 - int(seconds_in(older_than) * 1e6)
+    with locked_log(Project(project)) as log:
+        if before is not None and not 0 <= before <= log.ledger.position.number + 1:
+            raise OplogError(f"there is no checkpoint {before}. The checkpoints are 1 to {log.ledger.position.number}.")
+        plan = retention.plan_prune(log, before, before_time_us, keeps_needed=not even_if_needed, keeps_last=False)
+        if approve(plan) and plan.segments:
+            if plan.first_kept > log.end.segment:
+                Appender(log.folder, log.disk, log.key).close()
+            retention.prune(log, plan)
+        return plan
+
+
+def keygen(file: PathText) -> None:
+    """Writes a new key that only its owner can read. It never replaces a file, which could be some log's only key."""
+    path = Path(file).expanduser()
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    except FileExistsError:
+        raise OplogError(f"{path} already exists, and may be the only key to a log. Name a new file.") from None
+    except OSError as error:
+        raise OplogError(f"cannot write {path}: {error.strerror}. Name a file in a folder that exists.") from None
+    with os.fdopen(descriptor, "wb") as key_file:
+        key_file.write(new_key_text())
+        key_file.flush()
+        os.fsync(descriptor)
+    Disk().sync_folder(path.resolve().parent)
+
+
+def seconds_in(age: str) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|h|d|w)(?:ec|econd|in|inute|our|ay|eek)?s?", age.strip().lower())
+    if not match or age.strip().lower().endswith("ms"):
+        raise OplogError(f"{age!r} is not an age. Write a number and s, m, h, d or w, such as 30d.")
+    return float(match[1]) * _SECONDS[match[2]]
+
 
 if TYPE_CHECKING:
     from writers.iceberg.upkeep import TableUpkeep
@@ -28,10 +131,11 @@ def maintain(
 
     `to` is `iceberg:DIR` or a destination file, by default the project's `destination.json`. No log is needed.
     """
-    from writers.iceberg import local, upkeep
+    from writers.iceberg import upkeep
+    from writers.iceberg.catalog import local
 
     folder, console, age_seconds = Path(project).resolve(), Console(), seconds_in(older_than)
-    destination: Destination
+    destination: AnyDestination
     if to is None:
         destination = catalog_from(folder / "destination.json", folder, console)
     else:
@@ -45,7 +149,7 @@ def maintain(
     tables = []
     with (
         scratch_folder() as scratch,
-        closing(open_iceberg(destination, "", scratch)) as writer,
+        closing(destination.open("", scratch)) as writer,
     ):
         for table in upkeep.maintain(writer, age_seconds):
             tables.append(table)

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from oplog.api.location import PathText, log_at
+from oplog.api.location import log_at
 from oplog.log.reader import Log
+from oplog.model import PathText
 from replay.fold.workspace import Workspace
 from replay.postmortem.difference import Difference, between_checkpoints
-from replay.postmortem.events import Event
-from replay.postmortem.history import row_history
+from replay.postmortem.history import Event, row_history
 from replay.postmortem.operations import SCHEMA, operation_batches
 from replay.postmortem.query import run_query
 from replay.postmortem.stretches import OperationOutcome, stretches
 from state.scratch import scratch_folder
-from writers.rows import Rows
+from writers.spool import Spool
 
 
 class Operation(NamedTuple):
@@ -37,10 +37,10 @@ class LogOperations:
 
     def __init__(self, log: Log) -> None:
         with scratch_folder() as scratch, closing(Workspace(scratch)) as workspace:
-            rows = Rows(SCHEMA, None, operation_batches(stretches(log)))
+            rows = Spool(SCHEMA, None, operation_batches(stretches(log)))
             row_bytes = rows.size_bytes // max(len(rows), 1)
             ordered = workspace.rows("from ops order by c0, c2", SCHEMA, row_bytes, ops=rows.scannable())
-            self._rows = Rows(SCHEMA, None, ordered)
+            self._rows = Spool(SCHEMA, None, ordered)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -51,7 +51,7 @@ class LogOperations:
                 yield Operation(run, checkpoint, seq, op, table, json.loads(data), outcome)
 
     def to_arrow(self) -> pa.Table:
-        return pa.Table.from_batches(self._rows, SCHEMA)
+        return self._rows.to_arrow()
 
 
 def open_log(*, project: PathText = ".", log: PathText | None = None) -> LogOperations:

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from oplog.api.console import Console
-from oplog.api.destinations import destination_from
-from oplog.api.inputs import naming_named, project_configuration
-from oplog.api.location import PathText, log_at
+from oplog.api.location import log_at
 from oplog.errors import OplogError
-from oplog.failure import Failure
 from oplog.masking import Mask
-from oplog.model import Declaration
+from oplog.model import Declaration, PathText
+from oplog.run.console import Console
+from oplog.run.destinations import destination_from
+from oplog.run.inputs import naming_named, project_configuration
 from oplog.sdk.project import ProjectSource
-from replay.loader import Commit
-from replay.narration import narrate
-from replay.rebuild import Replayed, rebuild
+from oplog.sink.failure import Failure
+from replay.load.loader import Commit
+from replay.load.narration import narrate
+from replay.load.replaying import Replayed, rebuild
 from state.project import Project
 
 

@@ -1,30 +1,15 @@
 """Runs a source, or a connector project, into a destination."""
 
-import os
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from oplog.api.console import Console
-from oplog.api.destinations import catalog_from, destination_from
-from oplog.api.inputs import (
-    checked_configuration,
-    checked_state,
-    naming_named,
-    project_configuration,
-    project_state,
-)
-from oplog.api.isolation import their_packages
-from oplog.api.location import PathText
-from oplog.api.result import Result
-from oplog.api.run import Run, RunSettings
-from oplog.api.summary import summary
-from oplog.errors import OplogError
-from oplog.log.cipher import key_from_environment
-from oplog.model import State
+from oplog.model import PathText, State
+from oplog.run.console import Console
+from oplog.run.launch import launch
+from oplog.run.result import Result
 from oplog.sdk.project import ProjectSource
-from oplog.source import Source
+from oplog.sink.source import Source
 from state.project import Project
-from writers.destination import Destination, DuckDBFile
 
 
 def sync(
@@ -48,41 +33,19 @@ def sync(
     `configuration` is a dict, or a file's path from the project. `state` is used in place of the state file's.
     Bad arguments and a project that is in use raise `OplogError`. A sync that fails returns a result that says so.
     """
-    folder = Project(project)
-    if retain not in ("all", "none"):
-        raise OplogError(f"retain must be 'all' or 'none', not {retain!r}.")
-    console = Console(is_quiet=quiet)
-    source = source or ProjectSource(folder.folder, console)
-    destination: Destination = DuckDBFile(str(folder.warehouse))
-    if isinstance(to, str | os.PathLike):
-        destination = destination_from(to, folder.folder, console)
-    elif (catalog := destination_file if to is None else to) is not None:
-        destination = catalog_from(catalog, folder.folder, console)
-    if isinstance(configuration, Mapping):
-        values = checked_configuration(configuration, "the configuration")
-    else:
-        values = project_configuration(folder, configuration)
-    state_path, piped_state = project_state(folder, state_file, is_needed=state is None)
-    settings = RunSettings(
-        folder,
-        destination,
-        values,
-        state_path,
-        piped_state if state is None else checked_state(state, "the state"),
-        naming_named(naming or os.environ.get("FIVETRAN_NAMING")),
-        coalesce,
-        retain,
-        key_from_environment(),
+    return launch(
+        source or ProjectSource(Project(project).folder, Console(is_quiet=quiet)),
+        project=project,
+        to=to,
+        destination_file=destination_file,
+        configuration=configuration,
+        state=state,
+        state_file=state_file,
+        naming=naming,
+        coalesce=coalesce,
+        retain=retain,
+        quiet=quiet,
     )
-    result = Run(_InItsOwnPackages(source), settings, console).execute()
-    console.print("\n".join(summary(result)))
-    return result
-
-
-class _InItsOwnPackages:
-    def __init__(self, source: Source) -> None:
-        self.schema = their_packages()(source.schema)
-        self.update = their_packages()(source.update)
 
 
 def reset(project: PathText = ".") -> bool:

@@ -1,4 +1,4 @@
-"""The `oplog` command. Each subcommand is a module here, imported only when it is used."""
+"""The `oplog` command. Its subcommands are grouped by job into modules, each imported only when it is used."""
 
 import importlib
 import io
@@ -8,29 +8,17 @@ from typing import Any
 import click
 
 from oplog import __version__
-from oplog.api.isolation import our_packages
 from oplog.errors import OplogError
+from oplog.run.isolation import our_packages
 
-COMMANDS = (
-    "debug",
-    "run",
-    "reset",
-    "replay",
-    "maintain",
-    "explain",
-    "status",
-    "log",
-    "history",
-    "sql",
-    "diff",
-    "report",
-    "verify",
-    "repair",
-    "prune",
-    "keygen",
-    "python",
-    "fivetran",
-)
+_COMMANDS_BY_MODULE = {
+    "syncing": ("debug", "run", "python", "fivetran"),
+    "replaying": ("replay",),
+    "inspecting": ("explain", "status", "log", "report"),
+    "querying": ("history", "sql", "diff"),
+    "maintaining": ("verify", "repair", "prune", "maintain", "keygen", "reset"),
+}
+COMMANDS = {command: module for module, commands in _COMMANDS_BY_MODULE.items() for command in commands}
 
 
 class _Commands(click.Group):
@@ -38,7 +26,10 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return importlib.import_module(f"oplog.cli.{cmd_name}").command if cmd_name in COMMANDS else None
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"oplog.cli.{COMMANDS[cmd_name]}"), cmd_name)
+        return command
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -46,7 +37,7 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise
         except (OplogError, OSError) as error:
-            from oplog.api.console import printable
+            from oplog.run.console import printable
 
             raise click.ClickException(printable(str(error))) from None
         except KeyboardInterrupt:

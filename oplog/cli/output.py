@@ -9,7 +9,7 @@ from decimal import Decimal
 
 import msgspec
 
-from oplog.api.console import printable
+from oplog.run.console import printable
 
 
 @contextmanager

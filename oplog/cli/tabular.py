@@ -8,8 +8,8 @@ from typing import Any, TextIO
 import msgspec
 import pyarrow as pa
 
-from oplog.api.console import printable
 from oplog.cli.output import as_json_text
+from oplog.run.console import printable
 from oplog.words import counted
 from replay.postmortem.query import JSON_COLUMN
 from replay.rules.canonical import as_it_reads
@@ -20,7 +20,7 @@ def write_json(table: pa.Table, stream: TextIO) -> None:
     stream.write("[")
     for number, row in enumerate(_rows(table)):
         values = (json.loads(value) if value and nested else value for value, nested in zip(row, is_json, strict=True))
-        stream.write(f"{',' * bool(number)}\n  {as_json_text(dict(zip(table.column_names, values, strict=True)))}")
+        stream.write(f"{',' if number else ''}\n  {as_json_text(dict(zip(table.column_names, values, strict=True)))}")
     stream.write("\n]\n")
 
 

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
 
+from oplog.disk import Disk, File
 from oplog.errors import OplogError
-from oplog.limits import FRAME_BYTES_MAX
 from oplog.log import format
 from oplog.log.cipher import Key, binding
-from oplog.log.disk import Disk, File
-from oplog.log.format import FrameHeader, Kind, Mark, SegmentHeader
+from oplog.log.format import Boundary, FrameHeader, Kind, SegmentHeader
 from oplog.log.ledger import enter
 from oplog.log.reader import Cursor, Log, segment_numbers
 from oplog.log.records import Checkpoint, Ledger, Record, encode_record
 from oplog.log.segment import Segment
+from oplog.model import FRAME_BYTES_MAX
 
 # A run starts by reading the last segment, so these bound its start. A segment never ends inside a checkpoint.
 SEGMENT_BYTES = 16 << 20
@@ -86,7 +86,7 @@ class Appender:
         with self._writing():
             assert self._file
             self._file.sync()
-            mark = Mark(self.log_id, self.segment, self._offset).pack()
+            mark = Boundary(self.log_id, self.segment, self._offset).pack()
             if self._end_file is None:
                 self._disk.replace(self.folder / format.END_FILE, mark.ljust(format.LATEST_MARK_OFFSET, b"\0") + mark)
                 self._end_file = self._disk.open(self.folder / format.END_FILE)

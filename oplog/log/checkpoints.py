@@ -11,7 +11,7 @@ from oplog.model import Position
 
 
 @dataclass(slots=True)
-class Operations:
+class Emitted:
     """What lies between two checkpoints. The frames of rows and files are not read yet."""
 
     rows: list[Frame] = field(default_factory=list)
@@ -37,7 +37,7 @@ class LoggedCheckpoint:
     record: Checkpoint
     position: Position
     time_us: int
-    operations: Operations
+    operations: Emitted
 
     @property
     def number(self) -> int:
@@ -59,16 +59,16 @@ class Checkpoints:
     def __init__(self, log: Log, after: int) -> None:
         self._after = after
         self._cursor = Cursor(log, log.segment_after(after))
-        self._operations = Operations()
+        self._operations = Emitted()
 
     def __iter__(self) -> Iterator[LoggedCheckpoint]:
         for frame, record in self._cursor:
             if isinstance(record, Checkpoint):
-                ledger, operations, self._operations = self._cursor.ledger, self._operations, Operations()
+                ledger, operations, self._operations = self._cursor.ledger, self._operations, Emitted()
                 if record.number > self._after and ledger.run:
                     yield LoggedCheckpoint(ledger.run, record, ledger.position, frame.header.time_us, operations)
             elif isinstance(record, RunStarted | Ledger):
-                self._operations = Operations()
+                self._operations = Emitted()
             else:
                 self._operations.add(frame, record)
 

@@ -76,7 +76,7 @@ class FrameHeader(NamedTuple):
         return cls(*_FRAME.unpack_from(data)) if _is_sound(data, FRAME_HEADER_BYTES, crc32(log_id)) else None
 
 
-class Mark(NamedTuple):
+class Boundary(NamedTuple):
     """A place in the log."""
 
     log_id: bytes
@@ -87,7 +87,7 @@ class Mark(NamedTuple):
         return _with_checksum(_MARK.pack(*self))
 
     @classmethod
-    def unpack(cls, data: bytes) -> "Mark | None":
+    def unpack(cls, data: bytes) -> "Boundary | None":
         return cls(*_MARK.unpack_from(data)) if _is_sound(data, MARK_BYTES) else None
 
 

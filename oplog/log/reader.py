@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from oplog.disk import Disk
 from oplog.errors import LogDamaged, OplogError
 from oplog.log import format
 from oplog.log.cipher import Key
-from oplog.log.disk import Disk
-from oplog.log.format import Kind, Mark
+from oplog.log.format import Boundary, Kind
 from oplog.log.ledger import enter
 from oplog.log.records import Ledger, Record, decode_record
 from oplog.log.segment import Frame, Place, Segment
@@ -160,22 +160,22 @@ class Log:
                     return segment.header.checkpoints_before
         return 0
 
-    def _assume_all_is_durable(self) -> Mark:
+    def _assume_all_is_durable(self) -> Boundary:
         """Without a mark, a torn tail cannot be told from damage, so nothing may be cut."""
         last = self.segment(self.present[-1])
         self.log_id = last.header.log_id
-        return Mark(self.log_id, last.header.number, last.path.stat().st_size)
+        return Boundary(self.log_id, last.header.number, last.path.stat().st_size)
 
-    def _end_marks(self) -> list[Mark]:
+    def _end_marks(self) -> list[Boundary]:
         return self._marks(format.END_FILE, format.SYNCED_MARK_OFFSET, format.LATEST_MARK_OFFSET)
 
-    def _marks(self, name: str, *offsets: int) -> list[Mark]:
+    def _marks(self, name: str, *offsets: int) -> list[Boundary]:
         try:
             with self.disk.read(self.folder / name) as file:
                 data = file.read(offsets[-1] + format.MARK_BYTES)
         except (FileNotFoundError, NotADirectoryError):
             return []
-        return [mark for offset in offsets if (mark := Mark.unpack(data[offset : offset + format.MARK_BYTES]))]
+        return [mark for offset in offsets if (mark := Boundary.unpack(data[offset : offset + format.MARK_BYTES]))]
 
 
 class Cursor:

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
 
+from oplog.disk import Disk
 from oplog.errors import LogDamaged, OplogError
-from oplog.limits import FRAME_BYTES_MAX
 from oplog.log import format
 from oplog.log.cipher import KEY_FILE_VARIABLE, Key, binding
-from oplog.log.disk import Disk
 from oplog.log.format import FRAME_HEADER_BYTES, SEGMENT_HEADER_BYTES, FrameHeader, Kind, SegmentHeader
+from oplog.model import FRAME_BYTES_MAX
 
 # Larger payloads are read when they are wanted, so that walking the log costs little.
 _READ_AT_ONCE_BYTES_MAX = 16 << 10

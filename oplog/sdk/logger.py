@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from enum import IntEnum
 from typing import ClassVar
 
-from oplog.api.console import Console
-from oplog.tracebacks import own_traceback
+from oplog.run.console import Console
+from oplog.sink.failure import own_traceback
 
 
 class Level(IntEnum):

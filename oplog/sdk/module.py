@@ -8,7 +8,7 @@ from oplog.sdk import forms
 from oplog.sdk.connector import Connector
 from oplog.sdk.logger import Logging
 from oplog.sdk.operations import Operations
-from oplog.upload import ByteStream, FileUpload
+from oplog.sink.upload import ByteStream, FileUpload
 
 NAME = "fivetran_connector_sdk"
 _API_VERSION = "3.0.0"

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
-from oplog.upload import FileUpload
+from oplog.sink.upload import FileUpload
 
 if TYPE_CHECKING:
-    from oplog.sink import Sink
+    from oplog.sink.sink import Sink
 
 
 class _NoSync:

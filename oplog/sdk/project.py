@@ -1,4 +1,4 @@
-"""A folder with a `connector.py`, as a source."""
+"""Loads a project's own code: its `connector.py` as a source, or a script as `python` would run it."""
 
 import sys
 from collections.abc import Sequence
@@ -7,14 +7,16 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from oplog.api.console import Console
 from oplog.errors import OplogError
 from oplog.model import Declaration, State
-from oplog.sdk.connector import Connector, ConnectorSource, running_in
+from oplog.run.console import Console
+from oplog.run.isolation import project_packages
+from oplog.sdk.connector import Connector, ConnectorSource, running_in, sdk_for_workers
 from oplog.sdk.module import supply_sdk
+from oplog.sink.failure import own_traceback
 
 if TYPE_CHECKING:
-    from oplog.sink import Sink
+    from oplog.sink.sink import Sink
 
 
 class ProjectSource:
@@ -64,3 +66,18 @@ def connector_of(module: ModuleType) -> Connector:
         f"{module.__file__} has no Connector object named `connector`. "
         "Add: connector = Connector(update=update, schema=schema)"
     )
+
+
+def run_script(script: str, arguments: Sequence[str]) -> None:
+    """In this process, so that a debugger which started `python -m oplog` stops at the script's breakpoints."""
+    path = Path(script).resolve()
+    if not path.is_file():
+        raise OplogError(f"there is no script {path}. Name the connector's file, such as connector.py.")
+    supply_sdk()
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    main.__file__, sys.argv = str(path), [script, *arguments]
+    with sdk_for_workers(), project_packages(path.parent):
+        try:
+            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(main))
+        except Exception as error:
+            sys.exit(own_traceback(error))

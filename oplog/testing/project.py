@@ -9,9 +9,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from oplog import api
-from oplog.api.console import Console
-from oplog.api.result import Result
 from oplog.model import DELETED, SYNCED, State
+from oplog.run.console import Console
+from oplog.run.result import Result
 from oplog.sdk.connector import ConnectorSource
 from oplog.sdk.project import connector_of, import_connector
 from oplog.testing.resuming import FailingAfter, first_difference

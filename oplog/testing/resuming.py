@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from oplog.model import SYNCED, Declaration, State
-from oplog.source import Source
+from oplog.sink.source import Source
 from oplog.words import counted
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from oplog.sink import Sink
+    from oplog.sink.sink import Sink
 
 
 class FailingAfter:

@@ -16,7 +16,7 @@ from replay.fold.workspace import Workspace
 from replay.rules.declared import DeclaredTable
 from replay.rules.inference import looks_typed
 from writers.protocol import Shape
-from writers.rows import Rows
+from writers.spool import Spool
 
 _Place = tuple[TableName, str | None]  # A column, or with None the table itself.
 
@@ -54,7 +54,7 @@ class Inspector:
                     self._tally.add("widened_to_text", table, name, len(text), repr(text[0].as_py()))
 
     def see_staged(
-        self, survey: Survey, staged: Staging, stored: Rows, repeats_keys: bool, workspace: Workspace
+        self, survey: Survey, staged: Staging, stored: Spool, repeats_keys: bool, workspace: Workspace
     ) -> None:
         if not survey.stored and survey.declared:
             self._new_columns.update(dict.fromkeys((survey.table, name) for name in survey.declared.columns))

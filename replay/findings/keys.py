@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from oplog.model import DELETED, SYNCED
 from replay.fold.staging import Staging
 from replay.fold.workspace import Workspace
-from writers.rows import Rows
+from writers.spool import Spool
 
 
 def conflicting_upserts(workspace: Workspace, staged: Staging) -> Iterator[tuple[str, int, str]]:
@@ -22,7 +22,7 @@ def conflicting_upserts(workspace: Workspace, staged: Staging) -> Iterator[tuple
             yield "conflicting_upserts", count, example
 
 
-def unmatched_patches(workspace: Workspace, staged: Staging, stored: Rows) -> Iterator[tuple[str, int, str]]:
+def unmatched_patches(workspace: Workspace, staged: Staging, stored: Spool) -> Iterator[tuple[str, int, str]]:
     """For updates and for deletes: the kind, how many came when their row did not exist, and the first one's key."""
     key = ", ".join(staged.key)
     as_key = ", ".join(f"c{place} as {column}" for place, column in enumerate(staged.key))

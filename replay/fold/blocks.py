@@ -8,7 +8,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oplog import lanes
+from oplog.log import lanes
 from oplog.log.segment import Frame
 from oplog.model import RowOperation, SourceTable
 

@@ -4,15 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Protocol
 
 import pyarrow.compute as pc
 
 from oplog.log.checkpoints import LoggedCheckpoint
 from oplog.model import DELETED, Declaration, SourceTable, TableName
-from replay.findings.inspector import Inspector
 from replay.fold.blocks import read_blocks
-from replay.fold.keys import has_repeated_keys, patched_keys
-from replay.fold.merge import merge
+from replay.fold.merge import has_repeated_keys, merge, patched_keys
 from replay.fold.naming import NamedBlock, name_block
 from replay.fold.staging import Staging
 from replay.fold.stored import Truncation, check_new_key, needs_rewrite, stored_rows, stores_huge_integers, with_deleted
@@ -21,7 +20,7 @@ from replay.fold.workspace import Workspace
 from replay.rules.declared import declared_tables
 from replay.rules.names import Names, refuse_case_twins
 from writers.protocol import Contents, Shape, TableChange, Writer
-from writers.rows import Rows
+from writers.spool import Spool
 
 # Up to this many bytes of rows are kept between the two passes. A larger checkpoint is read from the log twice.
 KEPT_BYTES_MAX = 160 << 20
@@ -42,14 +41,24 @@ class Target:
     declarations: Sequence[Declaration] | None = None
 
 
+class Observer(Protocol):
+    """Looks over the fold's shoulder, to gather findings."""
+
+    def see_block(self, survey: Survey, shape: Shape, named: NamedBlock) -> None: ...
+
+    def see_staged(
+        self, survey: Survey, staged: Staging, stored: Spool, repeats_keys: bool, workspace: Workspace
+    ) -> None: ...
+
+
 class Fold:
     def __init__(
-        self, group: Sequence[LoggedCheckpoint], target: Target, workspace: Workspace, inspector: Inspector | None
+        self, group: Sequence[LoggedCheckpoint], target: Target, workspace: Workspace, observer: Observer | None
     ) -> None:
         self._group = group
         self._target = target
         self._workspace = workspace
-        self._inspector = inspector
+        self._observer = observer
         logged = group[0].run.declarations
         declarations = logged if target.declarations is None else target.declarations
         self._logged_types = {declaration.table: declaration.columns for declaration in logged}
@@ -71,8 +80,8 @@ class Fold:
             for table, shape in shapes.items()
         }
         for table, named in self._blocks() if kept is None else kept:
-            if self._inspector:
-                self._inspector.see_block(self._surveys[table], shapes[table], named)
+            if self._observer:
+                self._observer.see_block(self._surveys[table], shapes[table], named)
             staged[table].add(named)
         changes = (self._change(table, staged[table], truncations[table]) for table in shapes)
         return [change for change in changes if change.rows or change.shape != self._surveys[change.table].stored]
@@ -117,7 +126,7 @@ class Fold:
 
     def _change(self, table: TableName, staged: Staging, truncation: Truncation) -> TableChange:
         workspace, old, new = self._workspace, self._surveys[table].stored, staged.shape
-        stored = Rows(new.arrow_schema, workspace.scratch)
+        stored = Spool(new.arrow_schema, workspace.scratch)
         if old:
             keys = patched_keys(workspace, staged)
             for batch in stored_rows(self._target.writer, table, old, new, keys, truncation):
@@ -125,15 +134,15 @@ class Fold:
             if old.key != new.key:
                 check_new_key(workspace, table, old, new.key, stored)
         repeats_keys = has_repeated_keys(workspace, staged)
-        if self._inspector:
-            self._inspector.see_staged(self._surveys[table], staged, stored, repeats_keys, workspace)
+        if self._observer:
+            self._observer.see_staged(self._surveys[table], staged, stored, repeats_keys, workspace)
         if repeats_keys or staged.patches or (stored and staged.upserts):
             rows = merge(workspace, staged, stored)
         else:
             rows = stored or staged.upserts.narrow(new.arrow_schema)
         if truncation.deferred_at_us:
             swept = (with_deleted(batch, pc.or_(batch[DELETED], truncation.is_not_spared(batch))) for batch in rows)
-            rows = Rows(new.arrow_schema, workspace.scratch, swept)
+            rows = Spool(new.arrow_schema, workspace.scratch, swept)
         return TableChange(table, new, rows, replaces_all=old is not None and needs_rewrite(old, new))
 
     def _survey(self, table: TableName) -> Survey:

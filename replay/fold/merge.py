@@ -14,16 +14,16 @@ import pyarrow.compute as pc
 from oplog.model import DELETED, SYNCED
 from replay.fold.staging import Staging
 from replay.fold.workspace import Workspace
-from writers.rows import Rows
+from writers.spool import Spool
 
 _PART_BYTES = 64 << 20
 
 
-def merge(workspace: Workspace, staged: Staging, stored: Rows) -> Rows:
+def merge(workspace: Workspace, staged: Staging, stored: Spool) -> Spool:
     """Upserts, stored rows and patches are numbered through in that order, which gives each row an address."""
     schema, base_of = staged.shape.arrow_schema, _base_addresses(workspace, staged, stored)
     parts = _patches_by_base(workspace, staged, base_of[len(staged.upserts) + len(stored) :])
-    merged, part, end = Rows(schema, workspace.scratch), next(parts, None), 0
+    merged, part, end = Spool(schema, workspace.scratch), next(parts, None), 0
     for batch in chain(staged.upserts, stored):
         addresses, end = base_of[end : end + len(batch)], end + len(batch)
         rows = pa.RecordBatch.from_arrays(batch.columns[: len(schema)], schema=schema)
@@ -39,14 +39,14 @@ def merge(workspace: Workspace, staged: Staging, stored: Rows) -> Rows:
     return merged
 
 
-def _base_addresses(workspace: Workspace, staged: Staging, stored: Rows) -> pa.Array:
+def _base_addresses(workspace: Workspace, staged: Staging, stored: Spool) -> pa.Array:
     """For each row, the address of its key's base row; null if a later upsert overtook it, or the key has no row."""
     key = ", ".join(f"c{place}" for place in range(len(staged.key)))
     seq, address = f"c{len(staged.key)}", f"c{len(staged.key) + 1}"
     with_seq = [*staged.key, staged.seq]
     types = [staged.upserts.schema.field(name).type for name in with_seq]
     schema = pa.schema([(str(place), arrow_type) for place, arrow_type in enumerate([*types, pa.int64()])])
-    keys = Rows(schema, workspace.scratch)
+    keys = Spool(schema, workspace.scratch)
     for columns in chain(
         (batch.select(with_seq).columns for batch in staged.upserts),
         ([*batch.select(staged.shape.key).columns, pa.repeat(0, len(batch))] for batch in stored),
@@ -78,7 +78,7 @@ def _patches_by_base(workspace: Workspace, staged: Staging, bases: pa.Array) -> 
     order = pc.sort_indices(pa.table({"base": bases, "seq": seqs}), [("base", "ascending"), ("seq", "ascending")])
     part_rows = max(len(patches) * _PART_BYTES // patches.size_bytes, 1)
     part_of = pc.divide(pc.sort_indices(order).cast(pa.int64()), part_rows)
-    parts, end = [Rows(schema, workspace.scratch) for _ in range(0, len(bases) - bases.null_count, part_rows)], 0
+    parts, end = [Spool(schema, workspace.scratch) for _ in range(0, len(bases) - bases.null_count, part_rows)], 0
     for batch in patches:
         own, end = slice(end, end + len(batch)), end + len(batch)
         with_base = pa.RecordBatch.from_arrays([*batch.columns, bases[own]], schema=schema)
@@ -98,3 +98,35 @@ def _patched(staged: Staging, rows: pa.RecordBatch, addresses: pa.Array, patches
             latest = pc.index_in(addresses, pc.if_else(is_given, bases, -1))
             columns[place] = pc.if_else(latest.is_valid(), patches.column(place).take(latest), columns[place])
     return pa.RecordBatch.from_arrays(columns, schema=rows.schema)
+
+
+_COUNT_IN_ARROW_ROWS_MAX = 1_000_000
+
+
+def has_repeated_keys(workspace: Workspace, staged: Staging) -> bool:
+    upserts, key = staged.upserts, staged.key
+    if len(upserts) < 2 or _rises(upserts, key[0]):
+        return False
+    if len(key) == 1 and len(upserts) <= _COUNT_IN_ARROW_ROWS_MAX:
+        distinct = pc.count_distinct(pa.chunked_array([batch[key[0]] for batch in upserts])).as_py()
+    else:
+        [(distinct,)] = workspace.values("select count(*) from (select distinct * from k)", k=upserts.scannable(key))
+    return bool(distinct < len(upserts))
+
+
+def patched_keys(workspace: Workspace, staged: Staging) -> Spool:
+    """May repeat a key."""
+    schema = pa.schema([staged.shape.arrow_schema.field(name) for name in staged.shape.key])
+    keys = (batch.select(staged.key).rename_columns(schema.names) for batch in staged.patches)
+    return Spool(schema, workspace.scratch, keys)
+
+
+def _rises(rows: Spool, column: str) -> bool:
+    """Sources mostly emit in key order, which shows that keys are unique without hashing them."""
+    last = None
+    for batch in rows:
+        values = batch[column]
+        if (last is not None and not pc.less(last, values[0]).as_py()) or pc.less(values[:-1], values[1:]).false_count:
+            return False
+        last = values[-1]
+    return True

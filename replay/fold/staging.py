@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from oplog.model import DELETED, SYNCED
 from replay.fold.naming import NamedBlock
 from writers.protocol import Shape
-from writers.rows import Rows
+from writers.spool import Spool
 
 
 class Staging:
@@ -24,8 +24,8 @@ class Staging:
         self.patched = [name for name in shape.columns if name in patched and name not in shape.key]
         self._flag_places = {name: place for place, name in enumerate(self.patched, len(self.places) + 2)}
         types = [*shape.arrow_schema.types, pa.int64(), pa.int64()]
-        self.upserts = Rows(_numbered(types), scratch)
-        self.patches = Rows(_numbered(types + [pa.bool_()] * len(self.patched)), scratch)
+        self.upserts = Spool(_numbered(types), scratch)
+        self.patches = Spool(_numbered(types + [pa.bool_()] * len(self.patched)), scratch)
         self._truncated_at_us = truncated_at_us
 
     def add(self, named: NamedBlock) -> None:

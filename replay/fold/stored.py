@@ -13,7 +13,7 @@ from replay.fold.workspace import Workspace
 from replay.rules.canonical import widen
 from replay.rules.widening import EXACT_IN_DOUBLE_MAX, keeps_values
 from writers.protocol import Shape, Writer
-from writers.rows import Rows
+from writers.spool import Spool
 
 _EXAMPLES = 5
 
@@ -49,7 +49,7 @@ def stores_huge_integers(writer: Writer, table: TableName, column: str) -> bool:
 
 
 def stored_rows(
-    writer: Writer, table: TableName, old: Shape, new: Shape, patched_keys: Rows, truncation: Truncation
+    writer: Writer, table: TableName, old: Shape, new: Shape, patched_keys: Spool, truncation: Truncation
 ) -> Iterator[pa.RecordBatch]:
     """All of them for a rewrite; else those that are patched or truncated. An immediate truncate is applied."""
 
@@ -57,7 +57,7 @@ def stored_rows(
         is_live = pc.invert(batch[DELETED])
         return is_live if truncation.at_us else pc.and_(is_live, truncation.is_not_spared(batch))
 
-    def read(keys: Rows | None) -> Iterator[pa.RecordBatch]:
+    def read(keys: Spool | None) -> Iterator[pa.RecordBatch]:
         return (reshaped(batch, old, new) for batch in writer.read(table, keys))
 
     def chosen() -> Iterator[pa.RecordBatch]:
@@ -78,7 +78,7 @@ def with_deleted(batch: pa.RecordBatch, deleted: pa.Array) -> pa.RecordBatch:
     return batch.set_column(batch.schema.get_field_index(DELETED), DELETED, deleted)
 
 
-def check_new_key(workspace: Workspace, table: TableName, old: Shape, key: tuple[str, ...], rows: Rows) -> None:
+def check_new_key(workspace: Workspace, table: TableName, old: Shape, key: tuple[str, ...], rows: Spool) -> None:
     """Deleted rows count too, since they keep their place under the key."""
     columns = [f"c{place}" for place in range(len(key))]
     is_null = " or ".join(f"{column} is null" for column in columns)

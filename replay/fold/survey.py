@@ -8,8 +8,7 @@ import pyarrow.compute as pc
 
 from oplog import model
 from oplog.errors import Unloadable
-from oplog.limits import COLUMNS_MAX
-from oplog.model import DELETED, ROW_ID, SYNCED, ColumnType, TableName
+from oplog.model import COLUMNS_MAX, DELETED, ROW_ID, SYNCED, ColumnType, TableName
 from replay.fold.naming import NamedBlock
 from replay.rules.declared import DeclaredTable, key_of
 from replay.rules.names import refuse_case_twins

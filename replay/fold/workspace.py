@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from oplog.errors import Unavailable
 from writers import sql
-from writers.rows import Rows
+from writers.spool import Spool
 
 _MEMORY_LIMIT = "700MB"
 _BATCH_BYTES = 32 << 20
@@ -23,10 +23,10 @@ class Workspace:
     def __init__(self, scratch: Path) -> None:
         self.scratch = scratch
 
-    def rows(self, query: str, schema: pa.Schema, row_bytes: int, **tables: Any) -> Rows:
+    def rows(self, query: str, schema: pa.Schema, row_bytes: int, **tables: Any) -> Spool:
         batch_rows = max(1, min(sql.BATCH_ROWS, _BATCH_BYTES // max(row_bytes, 1)))
         with self._scanning(tables):
-            return Rows(schema, self.scratch, sql.batches(self._connection, query, schema, batch_rows))
+            return Spool(schema, self.scratch, sql.batches(self._connection, query, schema, batch_rows))
 
     def values(self, query: str, **tables: Any) -> list[tuple[Any, ...]]:
         with self._scanning(tables):

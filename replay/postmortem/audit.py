@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from pathlib import Path
 
 import msgspec
 
@@ -11,17 +10,17 @@ from oplog.log.ledger import built_after, standing_after
 from oplog.log.reader import Cursor, Log
 from oplog.log.records import RunStarted
 from oplog.model import TableName
-from replay.destinations import label_of
+from replay.choices import logged_naming
 from replay.fold.workspace import Workspace
-from replay.loader import LoadOptions
-from replay.postmortem.choices import logged_naming
+from replay.load.known import label_of
+from replay.load.loader import LoadOptions
+from replay.load.recovery import check_position
 from replay.postmortem.comparison import TableDifference, compare_rows
 from replay.postmortem.snapshot import snapshot
-from replay.recovery import check_position
 from state.scratch import scratch_folder
-from writers.destination import Destination, DuckDBFile, LocalIceberg, open_writer
+from writers.destination import Destination
 from writers.protocol import Shape, Writer
-from writers.rows import Rows
+from writers.spool import Spool
 
 _ROWS_SHOWN = 5
 
@@ -37,9 +36,7 @@ class Audit(msgspec.Struct):
 
 def audit(log: Log, destination: Destination) -> Audit:
     label = label_of(destination, log)
-    if isinstance(destination, DuckDBFile | LocalIceberg) and not Path(destination.path).exists():
-        raise OplogError(f"there is no destination at {destination.label}. Check the path.")
-    with scratch_folder() as scratch, closing(open_writer(destination, log.id, scratch)) as writer:
+    with scratch_folder() as scratch, closing(destination.open(log.id, scratch, read_only=True)) as writer:
         contents = writer.contents()
         check_position(log, contents, label)
         if contents.replay_options:
@@ -75,7 +72,7 @@ def _size(differences: list[TableDifference]) -> int:
 
 
 def _compare(
-    workspace: Workspace, writer: Writer, table: TableName, shape: Shape, expected: Rows
+    workspace: Workspace, writer: Writer, table: TableName, shape: Shape, expected: Spool
 ) -> Iterator[TableDifference]:
     found, difference = writer.shape(table), TableDifference(str(table), [])
     if found is None:
@@ -88,7 +85,7 @@ def _compare(
         ] or [f"the key is ({', '.join(found.key)}), not ({', '.join(shape.key)})"]
     else:
         in_order = (batch.select(list(shape.columns)) for batch in writer.read(table))
-        rows = Rows(shape.arrow_schema, workspace.scratch, in_order)
+        rows = Spool(shape.arrow_schema, workspace.scratch, in_order)
         compare_rows(workspace, difference, shape, expected, rows, _ROWS_SHOWN, is_exact=True)
         if len(rows) != len(expected) + difference.added - difference.deleted:
             difference.schema_changes.append("some keys are there more than once")

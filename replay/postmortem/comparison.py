@@ -12,7 +12,7 @@ from oplog.model import DELETED, SYNCED
 from replay.fold.workspace import Workspace
 from replay.rules.canonical import as_it_reads
 from writers.protocol import Shape
-from writers.rows import Rows
+from writers.spool import Spool
 
 # A join's memory grows with its width, and that part cannot spill.
 _COLUMNS_A_JOIN = 100
@@ -47,8 +47,8 @@ def compare_rows(
     workspace: Workspace,
     difference: TableDifference,
     shape: Shape,
-    before: Rows,
-    after: Rows,
+    before: Spool,
+    after: Spool,
     limit: int,
     *,
     is_exact: bool = False,
@@ -69,12 +69,12 @@ def compare_rows(
 
 
 def _differing_pairs(
-    workspace: Workspace, shape: Shape, before: Rows, after: Rows, compared: list[str], is_exact: bool
-) -> Rows:
+    workspace: Workspace, shape: Shape, before: Spool, after: Spool, compared: list[str], is_exact: bool
+) -> Spool:
     """In key order, each such row's number in `before` and in `after`; null in the one that lacks it."""
     key = [f"c{place}" for place in range(1, len(shape.key) + 1)]
     key_types = [shape.arrow_schema.field(name).type for name in shape.key]
-    found = Rows(pa.schema([*_PAIR, *zip(key, key_types, strict=True)]), workspace.scratch)
+    found = Spool(pa.schema([*_PAIR, *zip(key, key_types, strict=True)]), workspace.scratch)
     for start in range(0, len(compared) or 1, _COLUMNS_A_JOIN):
         names = [*shape.key, *compared[start : start + _COLUMNS_A_JOIN]]
         query = f"""
@@ -90,7 +90,7 @@ def _differing_pairs(
     )
 
 
-def _numbered(rows: Rows, names: list[str], with_deleted: bool) -> pa.RecordBatchReader:
+def _numbered(rows: Spool, names: list[str], with_deleted: bool) -> pa.RecordBatchReader:
     """Each row's number as c0, and these columns as c1, c2, ..."""
     types = [pa.int64(), *(rows.schema.field(name).type for name in names)]
     schema = pa.schema((f"c{place}", arrow_type) for place, arrow_type in enumerate(types))
@@ -105,7 +105,7 @@ def _numbered(rows: Rows, names: list[str], with_deleted: bool) -> pa.RecordBatc
     return pa.RecordBatchReader.from_batches(schema, batches())
 
 
-def _rows_at(rows: Rows, numbers: Iterable[int | None]) -> dict[int | None, dict[str, Any]]:
+def _rows_at(rows: Spool, numbers: Iterable[int | None]) -> dict[int | None, dict[str, Any]]:
     wanted, start = sorted(number for number in numbers if number is not None), 0
     found: dict[int | None, dict[str, Any]] = {}
     for batch in rows if wanted else ():

@@ -8,13 +8,14 @@ from oplog.errors import OplogError
 from oplog.log.ledger import built_after
 from oplog.log.reader import Log
 from oplog.model import TableName
+from replay.choices import choose_checkpoint
 from replay.fold.stored import reshaped
 from replay.fold.workspace import Workspace
-from replay.narration import describe_reshaping
-from replay.postmortem.choices import choose_checkpoint
+from replay.load.narration import describe_reshaping
 from replay.postmortem.comparison import TableDifference, compare_rows
-from replay.postmortem.snapshot import Table, snapshot
-from writers.rows import Rows
+from replay.postmortem.snapshot import snapshot
+from writers.protocol import StoredTable
+from writers.spool import Spool
 
 
 class Difference(msgspec.Struct):
@@ -41,21 +42,26 @@ def between_checkpoints(log: Log, first: int, second: int, limit: int) -> Differ
 
 
 def _difference(
-    workspace: Workspace, name: TableName, old: Table | None, new: Table | None, is_made_anew: bool, limit: int
+    workspace: Workspace,
+    name: TableName,
+    old: StoredTable | None,
+    new: StoredTable | None,
+    is_made_anew: bool,
+    limit: int,
 ) -> TableDifference:
     difference = TableDifference(str(name), [])
     if old and is_made_anew and not (new and _came_back_alike(old, new)):
         difference.schema_changes.append(f"dropped table {name}")
-        compare_rows(workspace, difference, old.shape, old.rows, Rows(old.shape.arrow_schema, None), limit)
+        compare_rows(workspace, difference, old.shape, old.rows, Spool(old.shape.arrow_schema, None), limit)
         old = None
     if new:
         difference.schema_changes += describe_reshaping(name, old.shape if old else None, new.shape)
         # In the later types, so that widening alone changes no row.
         widened = (reshaped(batch, old.shape, new.shape) for batch in old.rows) if old else ()
-        earlier = Rows(new.shape.arrow_schema, workspace.scratch, widened)
+        earlier = Spool(new.shape.arrow_schema, workspace.scratch, widened)
         compare_rows(workspace, difference, new.shape, earlier, new.rows, limit)
     return difference
 
 
-def _came_back_alike(old: Table, new: Table) -> bool:
+def _came_back_alike(old: StoredTable, new: StoredTable) -> bool:
     return set(old.shape.key) == set(new.shape.key) and old.shape.columns.items() <= new.shape.columns.items()

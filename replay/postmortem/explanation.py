@@ -10,15 +10,15 @@ from typing import Any
 
 import msgspec
 
+from oplog.errors import OplogError
 from oplog.log.ledger import last_standing, pending_truncates
 from oplog.log.reader import Log
 from oplog.log.records import CallRefused, Finding
 from oplog.model import State
 from oplog.words import counted
-from replay.destinations import known_destinations
+from replay.load.known import known_destinations
 from replay.postmortem.stretches import Stretch, stretches
-from replay.postmortem.timeline import Ending, RunEntry, find_run
-from state.errors import ProjectError
+from replay.postmortem.timeline import Ending, RunSummary, find_run
 from state.project import Project
 from state.state_file import StateFile
 
@@ -129,7 +129,7 @@ def _in_bulk(unapplied: Sequence[Stretch]) -> Iterator[tuple[str, str, int, list
             yield table, block.operation, len(block), last
 
 
-def _next_run(log: Log, project: Project | None, entry: RunEntry, waiting: list[int]) -> tuple[str, State | None]:
+def _next_run(log: Log, project: Project | None, entry: RunSummary, waiting: list[int]) -> tuple[str, State | None]:
     if entry.run < log.last_run:
         return f"This is not the last run: run {entry.run + 1} came after it.", None
     if entry.outcome == "running" or log.ledger.run is None:
@@ -138,10 +138,10 @@ def _next_run(log: Log, project: Project | None, entry: RunEntry, waiting: list[
     state, origin = standing[-1].state if standing else entry.starting_state, ""
     if project:
         file = StateFile(project, log.ledger.run.state_file, log.id)
-        with suppress(ProjectError):
+        with suppress(OplogError):
             if file.is_edited and (edited := file.read() or {}) != state:
                 state, origin = edited, f", since {log.ledger.run.state_file} was changed by hand"
-    steps = [f"load {counted(len(waiting), 'waiting checkpoint')} from the log"] * bool(waiting)
+    steps = [f"load {counted(len(waiting), 'waiting checkpoint')} from the log"] if waiting else []
     steps.append(f"call the connector with the state below{origin}")
     if entry.outcome != "succeeded":
         steps[-1] += ", so that what was never applied is fetched again"

@@ -5,25 +5,82 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from copy import copy
+from dataclasses import dataclass
+from datetime import datetime
 from functools import reduce
 from itertools import groupby
+from typing import Any
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from oplog.errors import OplogError, Unloadable
 from oplog.log.reader import Log
-from oplog.model import ROW_ID, ColumnType, SourceTable, TableName
+from oplog.model import DEFAULT_SCHEMA, ROW_ID, ColumnType, SourceTable, TableName
+from replay.choices import choose_table, listed, logged_naming, require_unpruned, source_tables
 from replay.fold.blocks import Block, read_blocks, row_as_json
 from replay.fold.naming import name_block
-from replay.postmortem.choices import choose_table, listed, logged_naming, require_unpruned, source_tables
-from replay.postmortem.events import Event, RowStory, as_text
-from replay.postmortem.stretches import Stretch, stretches
+from replay.postmortem.stretches import OperationOutcome, Stretch, stretches
 from replay.postmortem.timeline import as_time
+from replay.rules.declared import IGNORED
 from replay.rules.inference import INTEGER
 from replay.rules.lane import Lane
 from replay.rules.names import Names
-from writers.destination import DEFAULT_SCHEMA
+
+
+class Change(msgspec.Struct):
+    before: Any
+    after: Any
+
+
+class Event(msgspec.Struct):
+    """`changes` are by destination column, in the values as they were emitted."""
+
+    run: int
+    checkpoint: int | None
+    seq: int
+    time: datetime
+    op: str
+    outcome: OperationOutcome
+    data: dict[str, Any]
+    effect: str = ""
+    changes: dict[str, Change] = {}
+
+
+@dataclass
+class RowStory:
+    """The row as the events so far leave it, to say what each one did. The tables themselves come from the fold."""
+
+    values: dict[str, Any] | None = None
+    is_deleted: bool = False
+    written: datetime | None = None
+
+    def tell(self, event: Event, names: Names) -> bool:
+        """Fills in the event's effect. False for a truncate that did not reach the row."""
+        before = self.values
+        if event.op == "truncate":
+            is_spared = event.data["deferred"] and self.written is not None and self.written > event.time
+            if before is None or is_spared:
+                return False
+        if before is None and event.op != "upsert":
+            event.effect = "ignored: no such row"
+        elif event.op in ("delete", "truncate"):
+            event.effect, self.is_deleted = "already deleted" if self.is_deleted else "deleted", True
+        else:
+            given = {names.column(source): value for source, value in event.data.items() if source}
+            old = before or {}
+            self.values = after = given if event.op == "upsert" else old | given
+            event.changes = {
+                name: Change(old.get(name), after.get(name))
+                for name in old | after
+                if name not in IGNORED and as_text(old.get(name)) != as_text(after.get(name))
+            }
+            is_revived = self.is_deleted and event.op == "upsert"
+            changed = "changed" if event.changes else "no change"
+            event.effect = "inserted" if before is None else "revived" if is_revived else changed
+            self.is_deleted, self.written = self.is_deleted and not is_revived, event.time
+        return True
 
 
 def row_history(log: Log, table_text: str, key: Mapping[str, object]) -> list[Event]:
@@ -106,3 +163,7 @@ def _is_named(names: Names, source: SourceTable, table: TableName) -> bool:
         return names.table(source) == table
     except Unloadable:
         return False
+
+
+def as_text(value: object) -> str:
+    return json.dumps(value) if isinstance(value, bool | dict | list | None) else str(value)

@@ -7,7 +7,7 @@ from itertools import groupby
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oplog.calculator import evaluate
+from oplog.arrow import evaluate
 from replay.fold.blocks import Block, read_blocks
 from replay.postmortem.stretches import Stretch
 from replay.rules.lane import Lane

@@ -8,13 +8,13 @@ import pyarrow as pa
 
 from oplog.errors import OplogError
 from oplog.log.reader import Log
-from replay.postmortem.choices import choose_checkpoint, listed, require_unpruned
+from oplog.model import DEFAULT_SCHEMA
+from replay.choices import choose_checkpoint, listed, require_unpruned
 from replay.postmortem.operations import SCHEMA, operation_batches
 from replay.postmortem.snapshot import snapshot
 from replay.postmortem.stretches import stretches
 from writers import sql
-from writers.destination import DEFAULT_SCHEMA
-from writers.rows import Rows
+from writers.spool import Spool
 
 # Field metadata, since Arrow holds JSON as plain text.
 JSON_COLUMN = {b"type": b"JSON"}
@@ -37,15 +37,18 @@ def run_query(log: Log, query: str, at: int | None) -> pa.Table:
         """)
         if re.search(r"\bops\b|\btables\b", query, re.IGNORECASE):
             require_unpruned(log)
-            operations = Rows(SCHEMA, rebuilt.scratch, operation_batches(stretches(log)))
-            columns = ", ".join(f'c{n}{"::json" * (name == "data")} as "{name}"' for n, name in enumerate(SCHEMA.names))
+            operations = Spool(SCHEMA, rebuilt.scratch, operation_batches(stretches(log)))
+            columns = ", ".join(
+                f'c{n}{"::json" if name == "data" else ""} as "{name}"' for n, name in enumerate(SCHEMA.names)
+            )
             with sql.registered(connection, operations=operations.scannable()):
                 connection.execute(f"create table oplog.ops as select {columns} from operations order by c0, c2")
         try:
             return _as_arrow(connection.sql(query))
+        except duckdb.CatalogException as error:
+            raise OplogError(f"{error}\nThe tables are: {listed([*tables, 'oplog.ops'])}.") from None
         except duckdb.Error as error:
-            hint = f"\nThe tables are: {listed([*tables, 'oplog.ops'])}." * isinstance(error, duckdb.CatalogException)
-            raise OplogError(f"{error}{hint}") from None
+            raise OplogError(str(error)) from None
 
 
 def _reads_only_operations(connection: sql.Connection, query: str) -> bool:

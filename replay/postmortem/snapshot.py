@@ -4,23 +4,17 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
+from oplog.disk import Disk
 from oplog.errors import OplogError, Unloadable
 from oplog.log.ledger import built_after
 from oplog.log.reader import Log
 from oplog.model import TableName
-from replay.loader import Commit, Loader, LoadOptions
-from replay.postmortem.choices import logged_naming, require_unpruned
+from replay.choices import logged_naming, require_unpruned
+from replay.load.loader import Commit, Loader, LoadOptions
 from state.scratch import scratch_folder
 from writers.duckdb.writer import DuckDBWriter
-from writers.protocol import Shape
-from writers.rows import Rows
-
-
-class Table(NamedTuple):
-    shape: Shape
-    rows: Rows
+from writers.protocol import StoredTable, stored_tables
 
 
 class Snapshot:
@@ -44,13 +38,8 @@ class Snapshot:
         except Unloadable as error:
             raise OplogError(f"the tables cannot be rebuilt past checkpoint {error.checkpoint - 1}: {error}") from None
 
-    def tables(self) -> dict[TableName, Table]:
-        shapes = {table: self.writer.shape(table) for table in sorted(self.writer.contents().tables)}
-        return {
-            table: Table(shape, Rows(shape.arrow_schema, self.scratch, self.writer.read(table)))
-            for table, shape in shapes.items()
-            if shape
-        }
+    def tables(self) -> dict[TableName, StoredTable]:
+        return stored_tables(self.writer, self.scratch)
 
     def close(self) -> None:
         self._loader.close()
@@ -58,7 +47,7 @@ class Snapshot:
 
     def _begin(self, after: int) -> None:
         self._after = after
-        self.writer = DuckDBWriter(self.path, self._log.id, self.scratch)
+        self.writer = DuckDBWriter(self.path, self._log.id, self.scratch, Disk())
         self._loader = Loader(self._log, self.writer, self._options, max(after, self._log.pruned_to), self.scratch)
 
 

@@ -4,7 +4,7 @@ import msgspec
 
 from oplog.log.ledger import standing_after
 from oplog.log.reader import Log, segment_numbers
-from replay.destinations import known_destinations
+from replay.load.known import known_destinations
 
 
 class DestinationStatus(msgspec.Struct):

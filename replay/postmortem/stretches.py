@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from oplog.log.checkpoints import Operations
+from oplog.log.checkpoints import Emitted
 from oplog.log.ledger import is_set_aside
 from oplog.log.reader import Cursor, Log
 from oplog.log.records import Checkpoint, RunStarted
@@ -17,7 +17,7 @@ class Stretch(NamedTuple):
     run: RunStarted
     checkpoint: Checkpoint | None
     outcome: OperationOutcome
-    operations: Operations
+    operations: Emitted
 
     @property
     def number(self) -> int:
@@ -26,16 +26,16 @@ class Stretch(NamedTuple):
 
 def stretches(log: Log, from_segment: int | None = None) -> Iterator[Stretch]:
     cursor = Cursor(log, from_segment or log.first_segment, with_tail=True)
-    run, operations = None, Operations()
+    run, operations = None, Emitted()
     for frame, record in cursor:
         if isinstance(record, Checkpoint) and run:
             yield Stretch(
                 run, record, "set aside" if is_set_aside(log.ledger, record.number) else "applied", operations
             )
-            operations = Operations()
+            operations = Emitted()
         elif isinstance(record, RunStarted) and run:
             yield Stretch(run, None, "never checkpointed", operations)
-            operations = Operations()
+            operations = Emitted()
         else:
             operations.add(frame, record)
         run = cursor.ledger.run

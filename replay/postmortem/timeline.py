@@ -19,7 +19,7 @@ Ending = Literal["succeeded", "failed", "interrupted", "killed", "running"]
 _REFUSALS_KEPT_MAX = 20
 
 
-class CheckpointEntry(msgspec.Struct):
+class CheckpointSummary(msgspec.Struct):
     number: int
     time: datetime
     counts: dict[str, int]
@@ -29,11 +29,17 @@ class CheckpointEntry(msgspec.Struct):
     set_aside: bool
 
     @property
+    def remarks(self) -> str:
+        """What follows its number in a list."""
+        flags = {"closing": self.closing, "set aside": self.set_aside}
+        return "".join(f" ({remark})" for remark, applies in flags.items() if applies)
+
+    @property
     def rows(self) -> int:
         return records.Counts(**self.counts).rows
 
 
-class RunEntry(msgspec.Struct):
+class RunSummary(msgspec.Struct):
     """`counts` of a run that did not end are those of its checkpoints. `committed` is the destination's last word."""
 
     run: int
@@ -43,7 +49,7 @@ class RunEntry(msgspec.Struct):
     destination: str
     starting_state: State
     counts: dict[str, int]
-    checkpoints: list[CheckpointEntry] = []
+    checkpoints: list[CheckpointSummary] = []
     committed: int = 0
     error: str = ""
     traceback: str = ""
@@ -58,9 +64,9 @@ def as_time(time_us: int) -> datetime:
     return datetime(1970, 1, 1, tzinfo=timezone.utc) + timedelta(microseconds=time_us)
 
 
-def runs(log: Log, is_running: bool, from_segment: int | None = None) -> Iterator[RunEntry]:
+def runs(log: Log, is_running: bool, from_segment: int | None = None) -> Iterator[RunSummary]:
     cursor = Cursor(log, from_segment or log.first_segment, with_tail=True)
-    entry: RunEntry | None = None
+    entry: RunSummary | None = None
     for frame, record in cursor:
         time, run = as_time(frame.header.time_us), cursor.ledger.run
         is_start = isinstance(record, records.RunStarted)
@@ -70,7 +76,7 @@ def runs(log: Log, is_running: bool, from_segment: int | None = None) -> Iterato
             if entry:
                 yield entry
             counts = msgspec.structs.asdict(records.Counts())
-            entry = RunEntry(
+            entry = RunSummary(
                 run.run, "killed", time if is_start else None, time, run.destination, json.loads(run.state), counts
             )
         if not isinstance(record, records.SetAside):  # The next run may be the one to write that.
@@ -82,7 +88,7 @@ def runs(log: Log, is_running: bool, from_segment: int | None = None) -> Iterato
         yield entry
 
 
-def find_run(log: Log, number: int | None, is_running: bool) -> tuple[RunEntry, int]:
+def find_run(log: Log, number: int | None, is_running: bool) -> tuple[RunSummary, int]:
     """The run, by default the last, and the segment where it starts. Reads no other run's segments."""
     last = log.last_run
     number = last if number is None else number
@@ -99,11 +105,14 @@ def find_run(log: Log, number: int | None, is_running: bool) -> tuple[RunEntry, 
         if entry.run > number:
             break
     first = next((entry.run for entry in runs(log, is_running)), None)
-    valid = f"The runs are {first} to {last}" if first else "It holds no run" + ", since they were pruned" * (last > 0)
+    if first:
+        valid = f"The runs are {first} to {last}"
+    else:
+        valid = "It holds no run, since they were pruned" if last else "It holds no run"
     raise OplogError(f"there is no run {number or 1} in the log. {valid}.")
 
 
-def _enter(entry: RunEntry, record: records.Record | None, log: Log) -> None:
+def _enter(entry: RunSummary, record: records.Record | None, log: Log) -> None:
     match record:
         case records.Checkpoint():
             before = entry.checkpoints[-1].state if entry.checkpoints else entry.starting_state
@@ -111,7 +120,7 @@ def _enter(entry: RunEntry, record: records.Record | None, log: Log) -> None:
             counts = msgspec.structs.asdict(record.counts)
             is_aside = is_set_aside(log.ledger, record.number)
             entry.checkpoints.append(
-                CheckpointEntry(
+                CheckpointSummary(
                     record.number, entry.last_heard, counts, state, state != before, record.closing, is_aside
                 )
             )

@@ -4,8 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oplog import model
-from oplog.arrow_types import arrow_type
-from oplog.calculator import decimal_text, evaluate
+from oplog.arrow import arrow_type, decimal_text, evaluate
 from oplog.model import ColumnType
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oplog import model
-from oplog.arrow_types import arrow_type
+from oplog.arrow import arrow_type
 from oplog.model import ColumnType
 from replay.rules.canonical import canonical_text
 from replay.rules.widening import EXACT_IN_DOUBLE_MAX, smallest_integer_type

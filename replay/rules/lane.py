@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oplog import model
-from oplog.arrow_types import arrow_type
+from oplog.arrow import arrow_type
 from oplog.model import ColumnType
 from replay.rules.canonical import canonical_text, decimal_digits, pad_decimal_text, trim_decimal_text, widen
 from replay.rules.inference import TEXT, Needs, infer, needs_of_integers

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oplog import model
-from oplog.calculator import evaluate
+from oplog.arrow import evaluate
 from oplog.model import ColumnType
 from replay.rules.canonical import trim_decimal_text
 from replay.rules.inference import DATE, FRACTION, INTEGER, TIME, ZONE, matches

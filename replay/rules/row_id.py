@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oplog import model
-from oplog.calculator import evaluate
+from oplog.arrow import evaluate
 from replay.rules.lane import Lane
 
 

@@ -11,8 +11,8 @@ import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from oplog import __version__
-from oplog.api import summary
-from oplog.api.result import Result
+from oplog.run import summary
+from oplog.run.result import Result
 from tests.support.cli import oplog, write_connector
 from tests.support.destinations import values
 from tests.support.engine import warehouse

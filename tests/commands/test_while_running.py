@@ -130,7 +130,7 @@ def test_a_terminal_gets_a_live_line_and_a_debugger(tmp_path):
 
 
 def test_a_pipe_gets_plain_periodic_lines(capsys, monkeypatch):
-    from oplog.api import console
+    from oplog.run import console
 
     monkeypatch.setattr(console, "_PIPE_SECONDS", 0.01)
     printed = ""

@@ -11,7 +11,8 @@ from tests.support import model
 from tests.support.destinations import comparable, values
 from tests.support.engine import Script, emits, pages, sync, warehouse
 from tests.support.stories import story
-from writers.destination import DuckDBFile, LocalIceberg
+from writers.duckdb.destination import DuckDBFile
+from writers.iceberg.destination import LocalIceberg
 
 BY_NAME = [{"table": "t", "primary_key": ["name"]}]
 

@@ -4,11 +4,11 @@ import pyarrow as pa
 import pytest
 
 from oplog import api
+from oplog.disk import Disk, File
 from oplog.errors import LogDamaged, OplogError
 from oplog.log import appender
 from oplog.log.format import Kind
 from oplog.log.reader import Cursor
-from state.disk import Disk, File
 from tests.support.destinations import values
 from tests.support.engine import Script, emits, open_log, pages, sync, warehouse
 

@@ -13,7 +13,7 @@ from oplog.errors import OplogError, Unavailable
 from state.state_file import StateFile
 from tests.support.destinations import comparable, values
 from tests.support.engine import Script, emits, killed, pages, sync, warehouse
-from writers.destination import DuckDBFile
+from writers.duckdb.destination import DuckDBFile
 from writers.duckdb.writer import DuckDBWriter
 
 

@@ -9,9 +9,11 @@ from types import MappingProxyType
 
 import pytest
 
-from oplog import api, lanes, layout, limits
+from oplog import api, model
 from oplog.errors import SyncStopped
+from oplog.log import lanes
 from oplog.log.checkpoints import Checkpoints
+from oplog.sink import layout
 from tests.support.destinations import values
 from tests.support.engine import Script, killed, open_log, sync, warehouse
 
@@ -42,7 +44,7 @@ def test_a_refused_value_raises_and_logs_no_operation(each_way_of_checking, tmp_
         ({"day": "2026-04-31"}, ValueError),
         ({"j": [{1, 2}]}, TypeError),
         ({"j": {"d": date.today()}}, TypeError),
-        ({"j": nested(limits.JSON_DEPTH_MAX + 1)}, ValueError),
+        ({"j": nested(model.JSON_DEPTH_MAX + 1)}, ValueError),
         ({"s": "\ud800"}, UnicodeEncodeError),
         ({"u": "\ud800"}, UnicodeEncodeError),
         ({"u": [b"bytes"]}, TypeError),
@@ -50,7 +52,7 @@ def test_a_refused_value_raises_and_logs_no_operation(each_way_of_checking, tmp_
     ]
 
     def calls(sink, state):
-        sink.upsert("t", dict.fromkeys(columns) | {"id": 0, "j": nested(limits.JSON_DEPTH_MAX)})
+        sink.upsert("t", dict.fromkeys(columns) | {"id": 0, "j": nested(model.JSON_DEPTH_MAX)})
         for row, error in refused:
             with pytest.raises(error):
                 sink.upsert("t", {"id": 1, **row})
@@ -110,7 +112,7 @@ def test_an_error_fails_the_sync_whatever_is_caught(tmp_path):
 
 
 def test_each_threads_order_is_kept_across_tables_and_checkpoints(tmp_path, monkeypatch):
-    monkeypatch.setattr("oplog.recorder.BUFFER_BYTES", 2000)
+    monkeypatch.setattr("oplog.sink.intake.BUFFER_BYTES", 2000)
 
     def emit(sink, thread):
         for step in range(2000):
@@ -151,7 +153,7 @@ def test_a_forked_worker_cannot_emit_rows_that_would_be_lost(tmp_path):
 
 
 def test_rows_that_together_pass_the_limit_go_into_several_frames(tmp_path, monkeypatch):
-    monkeypatch.setattr("oplog.buffer.ROW_BYTES_MAX", 1000)
+    monkeypatch.setattr("oplog.sink.buffer.ROW_BYTES_MAX", 1000)
     monkeypatch.setattr("oplog.log.appender.FRAME_BYTES_MAX", 2000)
     texts = {key: random.Random(key).randbytes(400).hex() for key in range(9)}
     assert (

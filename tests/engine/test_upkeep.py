@@ -9,14 +9,14 @@ import duckdb
 import pytest
 
 from oplog import api
+from oplog.disk import Disk
 from oplog.errors import LogDamaged, OplogError
 from oplog.log import appender
 from oplog.log.cipher import read_key
 from oplog.log.reader import Cursor
-from state.disk import Disk
 from tests.support.destinations import values
 from tests.support.engine import Script, emits, killed, open_log, pages, sync, warehouse
-from writers.destination import DuckDBFile
+from writers.duckdb.destination import DuckDBFile
 
 
 def contents(folder):
@@ -125,7 +125,10 @@ class TestVerifyAndRepair:
         for _ in range(3):
             sync(pages(1), tmp_path)
         flip(open_log(tmp_path).path(2), 400)
-        with patch("replay.repair.Appender", side_effect=OSError("power cut")), pytest.raises(OSError, match="power"):
+        with (
+            patch("replay.upkeep.repair.Appender", side_effect=OSError("power cut")),
+            pytest.raises(OSError, match="power"),
+        ):
             api.repair(project=tmp_path)
         assert api.repair(project=tmp_path).last_lost_checkpoint == 3
         assert sync(pages(3), tmp_path).succeeded

@@ -5,8 +5,9 @@ from unittest.mock import patch
 
 import pytest
 
-from oplog import api, upload
+from oplog import api
 from oplog.api import FileUpload
+from oplog.sink import upload
 from tests.support.destinations import values
 from tests.support.engine import Script, pages, sync, warehouse
 from writers.duckdb.writer import DuckDBWriter

@@ -11,7 +11,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from oplog import api, columnar
+from oplog import api
+from oplog.sink import columnar
 from tests.support.cli import ROOT, oplog, write_connector
 from tests.support.destinations import comparable, values
 from tests.support.engine import Script, emits, pages, sync, warehouse

@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from oplog import layout
-from oplog.api.console import Console
+from oplog.run.console import Console
 from oplog.sdk import connector, operations
 from oplog.sdk.official.command import supply_core
 from oplog.sdk.official.core import OfficialSource
+from oplog.sink import layout
 from tests.support.destinations import comparable
 from tests.support.engine import sync, warehouse
 

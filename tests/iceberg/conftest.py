@@ -4,7 +4,7 @@ import pytest
 
 from tests.iceberg.proxy import Proxy
 from tests.iceberg.support import rest
-from writers.destination import LocalIceberg
+from writers.iceberg.destination import LocalIceberg
 
 
 @pytest.fixture

@@ -9,9 +9,8 @@ from pyiceberg.catalog.rest import RestCatalog as PyicebergRestCatalog
 from pyiceberg.catalog.sql import SqlCatalog
 
 from tests.support.engine import Script
-from writers.destination import LocalIceberg, open_iceberg
 from writers.iceberg import upkeep
-from writers.iceberg.settings import checked_catalog
+from writers.iceberg.destination import LocalIceberg, checked_catalog
 
 TWO_TABLES = [{"table": name, "primary_key": ["id"]} for name in ("t", "u")]
 
@@ -61,7 +60,7 @@ def files_under(table, folder):
 
 def maintained(destination, scratch, age_seconds=-60):
     """By default every snapshot that can expire does."""
-    with closing(open_iceberg(destination, "", scratch)) as writer:
+    with closing(destination.open("", scratch)) as writer:
         return list(upkeep.maintain(writer, age_seconds))
 
 

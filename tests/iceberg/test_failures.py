@@ -5,7 +5,7 @@ import math
 import pytest
 import requests
 
-from replay.rebuild import rebuild
+from replay.load.replaying import rebuild
 from tests.iceberg.proxy import COMMIT
 from tests.iceberg.support import (
     TWO_TABLES,

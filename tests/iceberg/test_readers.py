@@ -7,8 +7,8 @@ import pytest
 from tests.iceberg.support import load, maintained
 from tests.support.destinations import comparable
 from tests.support.engine import Script, sync
-from writers.destination import LocalIceberg
-from writers.iceberg import compaction
+from writers.iceberg.destination import LocalIceberg
+from writers.iceberg.table import compaction
 from writers.sql import literal
 
 Session = pytest.importorskip("chdb.session", reason="chdb has no build for Windows").Session

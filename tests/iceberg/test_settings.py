@@ -4,11 +4,12 @@ import json
 
 import pytest
 
-from oplog.api.destinations import catalog_from, destination_from
 from oplog.errors import OplogError
+from oplog.run.destinations import catalog_from, destination_from
 from tests.support.cli import oplog, write_connector
 from tests.support.engine import Transcript
-from writers.destination import DuckDBFile, LocalIceberg
+from writers.duckdb.destination import DuckDBFile
+from writers.iceberg.destination import LocalIceberg
 from writers.iceberg.settings import DELEGATION
 
 SECRET = "hunter2-hunter2"

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from replay.rebuild import rebuild
+from replay.load.replaying import rebuild
 from tests.iceberg.support import catalog_of, has_pages, load, namespace_of, pages_of_two_tables, rest, scanned
 from tests.support.destinations import comparable
 from tests.support.engine import Script, emits, open_log, sync
-from writers.destination import LocalIceberg
+from writers.iceberg.destination import LocalIceberg
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from tests.iceberg.proxy import CLIENT, COMMIT
 from tests.iceberg.support import has_pages, pages_of_two_tables, rest
 from tests.support.cli import oplog, write_connector
 from tests.support.engine import sync
-from writers.iceberg import s3
 from writers.iceberg.settings import DELEGATION
+from writers.iceberg.storage import s3
 
 NO_KEYS = dict.fromkeys(["s3.access-key-id", "s3.secret-access-key"])
 VENDED = NO_KEYS | {DELEGATION: "vended-credentials", "s3.endpoint": None, "s3.force-virtual-addressing": None}

@@ -13,8 +13,9 @@ from pyroaring import BitMap
 from tests.iceberg.server import PLAIN_BUCKET
 from tests.iceberg.support import catalog_of, checkpoints_in, load, rest, scanned
 from tests.support.engine import Script, emits, sync
-from writers.destination import LocalIceberg
-from writers.iceberg import draft, manifests, parquet, table
+from writers.iceberg.destination import LocalIceberg
+from writers.iceberg.format import manifests, parquet
+from writers.iceberg.table import draft, table
 
 FIELDS = [
     NestedField(1, "id", LongType(), required=True),
@@ -131,7 +132,7 @@ def test_another_writers_delete_file_may_span_data_files(tmp_path, lake, monkeyp
         pq.write_table(pa.table({"file_path": locations, "pos": [0, 0]}), sink)
         encoded = parquet.Encoded(sink.getvalue(), {"record_count": 2})
         location = self._write("data/spanning.parquet", encoded.content)
-        return [manifests.Entry.new(DataFileContent.POSITION_DELETES, location, encoded, snapshot)], []
+        return [manifests.FileEntry.new(DataFileContent.POSITION_DELETES, location, encoded, snapshot)], []
 
     def put(v, *keys):
         assert sync(emits(*({"id": key, "v": v} for key in keys)), tmp_path, lake).succeeded
@@ -152,7 +153,7 @@ def with_equality_deletes(lake, folder, monkeypatch):
         encoded = parquet.Encoded(
             parquet.delete_file("", BitMap([0])).content, {"record_count": 1, "equality_ids": [1]}
         )
-        return [manifests.Entry.new(DataFileContent.EQUALITY_DELETES, "/unread.parquet", encoded, snapshot)], []
+        return [manifests.FileEntry.new(DataFileContent.EQUALITY_DELETES, "/unread.parquet", encoded, snapshot)], []
 
     with monkeypatch.context() as patch:
         patch.setattr(draft.Draft, "_delete", delete_by_equality)

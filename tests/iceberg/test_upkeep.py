@@ -11,7 +11,9 @@ import pytest
 from tests.iceberg.support import checkpoints_in, files_under, load, maintained, scanned
 from tests.support.cli import oplog
 from tests.support.engine import Script, emits, pages, sync
-from writers.iceberg import cache, compaction, draft, finder, key_index, local, parquet
+from writers.iceberg.catalog import local
+from writers.iceberg.format import parquet
+from writers.iceberg.table import cache, compaction, draft, finder, key_index
 
 
 def used_files(table):
@@ -51,7 +53,7 @@ def test_scattered_changes_find_their_rows_with_every_limit_made_small(tmp_path,
         (draft, "FULL_MANIFEST_FILES", 2),
     ]:
         monkeypatch.setattr(module, name, value)
-    monkeypatch.setattr("oplog.recorder.BUFFER_BYTES", 2000)
+    monkeypatch.setattr("oplog.sink.intake.BUFFER_BYTES", 2000)
     # So that many keys share a hash.
     monkeypatch.setattr(key_index, "hash_of", lambda width, whole=key_index.hash_of: f"({whole(width)} >> 24 << 24)")
     rng, expected = random.Random(kept_bytes), {}

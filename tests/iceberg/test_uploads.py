@@ -9,11 +9,11 @@ from pyiceberg.types import NestedField, StringType
 
 from oplog.errors import Unavailable
 from oplog.model import TableName
-from oplog.upload import CHUNK_BYTES, FileUpload
+from oplog.sink.upload import CHUNK_BYTES, FileUpload
 from tests.iceberg.server import PLAIN_BUCKET
 from tests.iceberg.support import catalog_of, files_under, load, maintained, namespace_of
 from tests.support.engine import Script, sync
-from writers.destination import RestCatalog, open_writer
+from writers.iceberg.destination import RestCatalog
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_an_upload_that_fails_halfway_leaves_the_earlier_file(tmp_path, taking_u
         raise OSError("the disk is gone")
 
     sync(uploading({"a": b"whole"}), tmp_path, iceberg)
-    with closing(open_writer(iceberg, "", tmp_path)) as writer, pytest.raises(Unavailable, match="the disk is gone"):
+    with closing(iceberg.open("", tmp_path)) as writer, pytest.raises(Unavailable, match="the disk is gone"):
         writer.put_file(TableName(namespace_of(iceberg), "t"), "a", chunks())
     assert uploads(iceberg)["a"] == b"whole"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from oplog import api
 from oplog.log.cipher import Key
 from oplog.log.reader import Cursor
-from replay.repair import plan_repair, repair
+from replay.upkeep.repair import plan_repair, repair
 from state.project import Project
 from tests.support.destinations import values
 from tests.support.engine import killed, open_log, pages, sync, warehouse

@@ -3,7 +3,7 @@
 import errno
 from dataclasses import dataclass, field
 
-from state.disk import Disk, File
+from oplog.disk import Disk, File
 
 FAULTS = ("error", "full", "kill", "power cut")
 

@@ -11,13 +11,13 @@ from oplog.errors import Unavailable
 from oplog.log import appender
 from oplog.log.cipher import Key
 from oplog.log.verification import check_frames
-from replay import follower
 from tests.simulation.disk import FAULTS, Died, FaultyDisk
 from tests.support import model
 from tests.support.destinations import comparable
 from tests.support.engine import Script, open_log, sync, warehouse
 from tests.support.stories import story
-from writers.destination import LocalIceberg, open_writer
+from writers.duckdb.destination import DuckDBFile
+from writers.iceberg.destination import LocalIceberg
 
 
 class WatchedWriter:
@@ -71,12 +71,16 @@ class Scenario:
     def check(self):
         """Returns how many steps the story took."""
 
-        def watched(*arguments):
-            return WatchedWriter(open_writer(*arguments), self._disk, self._commits)
+        def watched(kind):
+            def open_writer(*arguments, open_plainly=kind.open, **options):
+                return WatchedWriter(open_plainly(*arguments, **options), self._disk, self._commits)
+
+            return patch.object(kind, "open", open_writer)
 
         with (
             tempfile.TemporaryDirectory() as self._folder,
-            patch.object(follower, "open_writer", watched),
+            watched(DuckDBFile),
+            watched(LocalIceberg),
             patch.object(appender, "SEGMENT_FRAMES", 8),
         ):
             expected, steps = self._play()
@@ -138,7 +142,7 @@ class Scenario:
 
     def _tables(self):
         destination = self._destination()
-        return comparable(destination) if Path(destination.path).exists() else {}
+        return comparable(destination) if destination.local_path.exists() else {}
 
 
 def scenarios(seed, every=1):

@@ -19,7 +19,7 @@ with atheris.instrument_imports(include=["oplog.log"]):
     from oplog.log.reader import Cursor, Log
     from oplog.log.verification import check_frames
 
-from state.disk import Disk
+from oplog.disk import Disk
 from tests.support.engine import killed, open_log, pages
 
 

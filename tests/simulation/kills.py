@@ -12,7 +12,8 @@ import psutil
 from oplog import api
 from tests.support.cli import oplog, start, write_connector
 from tests.support.destinations import comparable
-from writers.destination import DuckDBFile, LocalIceberg
+from writers.duckdb.destination import DuckDBFile
+from writers.iceberg.destination import LocalIceberg
 
 ROWS_A_PAGE = 50
 TABLES = [{"table": name, "primary_key": ["id"]} for name in ("a", "b")]

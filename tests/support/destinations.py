@@ -3,13 +3,12 @@
 from contextlib import closing
 
 from state.scratch import scratch_folder
-from writers.destination import open_writer
 
 
 def comparable(destination, *, with_synced=False):
     """{"schema.table": (types, key, {key values: row})}. Any destination's default schema is shown as `tester`."""
     found = {}
-    with scratch_folder() as scratch, closing(open_writer(destination, "", scratch)) as writer:
+    with scratch_folder() as scratch, closing(destination.open("", scratch)) as writer:
         for table in writer.contents().tables:
             shape = writer.shape(table)
             rows = [row for batch in writer.read(table) for row in batch.to_pylist()]

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from oplog.api.console import Console
-from oplog.api.run import Run, RunSettings
-from oplog.declarations import declare
+from oplog.disk import Disk
 from oplog.log.reader import Log
-from replay.follower import Follower
-from state.disk import Disk
+from oplog.run.console import Console
+from oplog.run.run import Run, RunSettings
+from oplog.sink.declarations import declare
+from replay.load.follower import Follower
 from state.project import Project
-from writers.destination import DuckDBFile
+from writers.duckdb.destination import DuckDBFile
 
 
 @dataclass

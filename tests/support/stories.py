@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
 
-from oplog.declarations import declare
+from oplog.sink.declarations import declare
 
 FAMILIES = [
     [0, 1, -7, "12", 2**31, "-40"],

@@ -10,7 +10,7 @@ from oplog.errors import Unloadable
 from oplog.model import ColumnType, TableName
 from writers import sql
 from writers.protocol import Shape, TableChange
-from writers.rows import Rows
+from writers.spool import Spool
 from writers.sql import identifier, literal
 
 # Names always have three parts, or a schema that is named like the database would be ambiguous.
@@ -62,7 +62,7 @@ class Tables:
             self._shapes[table] = Shape(types, tuple(name for name, _, is_key in columns if is_key))
         return self._shapes.get(table)
 
-    def read(self, table: TableName, keys: Rows | None) -> Iterator[pa.RecordBatch]:
+    def read(self, table: TableName, keys: Spool | None) -> Iterator[pa.RecordBatch]:
         shape = self.shape(table)
         assert shape
         query = f"select stored.* from {qualified(table)} as stored"
@@ -136,7 +136,7 @@ class Tables:
             # DuckDB cannot alter an indexed column, so the table is made anew.
             copy = qualified(TableName(OWN_SCHEMA, "copy"))
             self.connection.execute(f"create table {copy} as from {name}")
-            self._create(TableChange(table, new, Rows(new.arrow_schema, None)), exists=True)
+            self._create(TableChange(table, new, Spool(new.arrow_schema, None)), exists=True)
             self.connection.execute(f"insert into {name} by name from {copy}; drop table {copy}")
             return
         for column, kind in new.columns.items():

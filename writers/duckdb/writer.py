@@ -9,13 +9,13 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
+from oplog.disk import Disk
 from oplog.errors import Conflict, OplogError, Unavailable, Unloadable
-from oplog.model import Position, TableName
+from oplog.model import DEFAULT_SCHEMA, Position, TableName
 from writers import sql, uploads
-from writers.destination import DEFAULT_SCHEMA
 from writers.duckdb.tables import DATABASE, OWN_SCHEMA, Tables, qualified
 from writers.protocol import ChangeSet, Contents, Shape
-from writers.rows import Rows
+from writers.spool import Spool
 from writers.sql import identifier, literal
 
 _POSITIONS = TableName(OWN_SCHEMA, "positions")
@@ -27,7 +27,9 @@ _NEVER_LOADABLE = (duckdb.ProgrammingError, duckdb.IntegrityError, duckdb.DataEr
 class DuckDBWriter:
     default_schema = DEFAULT_SCHEMA
 
-    def __init__(self, path: Path, log_id: str, scratch: Path) -> None:
+    def __init__(self, path: Path, log_id: str, scratch: Path, disk: Disk, *, read_only: bool = False) -> None:
+        self._disk = disk
+        self._is_read_only = read_only
         self._path = path
         self._log_id = literal(log_id)
         self._scratch = scratch
@@ -48,7 +50,7 @@ class DuckDBWriter:
         with self._connected() as tables:
             return tables.shape(table)
 
-    def read(self, table: TableName, keys: Rows | None = None) -> Iterator[pa.RecordBatch]:
+    def read(self, table: TableName, keys: Spool | None = None) -> Iterator[pa.RecordBatch]:
         with self._connected() as tables:
             yield from tables.read(table, keys)
 
@@ -125,7 +127,8 @@ class DuckDBWriter:
             is_new = not self._path.exists() or not self._path.stat().st_size
             if is_new:
                 self._create(connection)
-            connection.execute(f"attach {literal(str(self._path))} as {identifier(DATABASE)} (type duckdb)")
+            options = "type duckdb, read_only" if self._is_read_only else "type duckdb"
+            connection.execute(f"attach {literal(str(self._path))} as {identifier(DATABASE)} ({options})")
             return Tables(connection, is_new)
         except (duckdb.Error, OSError) as error:
             connection.close()
@@ -142,7 +145,7 @@ class DuckDBWriter:
             leftover.unlink(missing_ok=True)
         connection.execute(f"attach {literal(str(partial))} as new (storage_version '{_STORAGE_VERSION}'); detach new")
         os.replace(partial, self._path)
-        uploads.sync_folder(self._path.parent)
+        Disk().sync_folder(self._path.parent)
 
 
 def _cause(error: BaseException) -> str:

@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
 from oplog.errors import OplogError
-from writers.destination import RestCatalog
 
 HEADER = "header."
 DELEGATION = "header.X-Iceberg-Access-Delegation"
@@ -35,7 +34,9 @@ _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 
 
-def checked_catalog(given: Mapping[str, Any], environment: Mapping[str, str]) -> RestCatalog:
+def checked_settings(
+    given: Mapping[str, Any], environment: Mapping[str, str]
+) -> tuple[str, dict[str, str], tuple[str, ...]]:
     """From a destination file's content."""
     settings = {}
     for name, value in given.items():
@@ -45,7 +46,7 @@ def checked_catalog(given: Mapping[str, Any], environment: Mapping[str, str]) ->
     _check_values(settings)
     _check_together(settings)
     label = f"{settings['uri'].rstrip('/')} (warehouse {settings['warehouse']}, namespace {settings['namespace']})"
-    return RestCatalog(label, settings, tuple(_secrets(settings)))
+    return (label, settings, tuple(_secrets(settings)))
 
 
 def written_credentials(given: Mapping[str, Any]) -> list[str]:
@@ -88,7 +89,7 @@ def _check_values(settings: Mapping[str, str]) -> None:
             _refuse(f"has no {name!r}, which is required.")
     for name in settings.keys() & {"uri", "oauth2-server-uri", "s3.endpoint"}:
         is_bare_host = name == "s3.endpoint" and "://" not in settings[name]
-        _check_address(name, "https://" * is_bare_host + settings[name])
+        _check_address(name, f"https://{settings[name]}" if is_bare_host else settings[name])
     for name, choices in {DELEGATION: (VENDED, "none"), VIRTUAL_ADDRESSING: ("true", "false")}.items():
         if settings.get(name, choices[0]) not in choices:
             _refuse(f"{name!r} must be {' or '.join(choices)}.")

@@ -10,11 +10,12 @@ import msgspec
 
 from oplog.errors import Conflict, Unloadable
 from oplog.model import TableName
-from writers.iceberg import compaction, manifests
-from writers.iceberg.draft import Draft
-from writers.iceberg.metadata import MAIN, Json, Metadata, TableCommit, now_ms
-from writers.iceberg.storage import Storage
-from writers.iceberg.table import Table
+from writers.iceberg.format import manifests
+from writers.iceberg.format.metadata import MAIN, Json, Metadata, TableCommit, now_ms
+from writers.iceberg.storage.files import Storage
+from writers.iceberg.table import compaction
+from writers.iceberg.table.draft import Draft
+from writers.iceberg.table.table import Table
 from writers.iceberg.view import View
 from writers.iceberg.writer import IcebergWriter
 

@@ -8,8 +8,8 @@ from uuid import uuid4
 
 from oplog.errors import Unloadable
 from writers import uploads
-from writers.iceberg.storage import local_path, write_object
-from writers.iceberg.table import Table
+from writers.iceberg.storage.files import local_path, write_object
+from writers.iceberg.table.table import Table
 
 _S3_KEY_BYTES_MAX = 1024
 # S3 copies at most 5 GB in one request, and says next to nothing meanwhile, which we would take for a hang.

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from oplog.errors import OplogError, Unloadable
 from oplog.model import Naming, Position, TableName
-from writers.iceberg.catalog import Catalog, Forbidden
-from writers.iceberg.finder import Finder
-from writers.iceberg.marks import Mark, marks_of
-from writers.iceberg.metadata import Metadata
-from writers.iceberg.namespaces import Namespaces
-from writers.iceberg.table import Known, Table
+from writers.iceberg.catalog.namespaces import Namespaces
+from writers.iceberg.catalog.protocol import Catalog, Forbidden
+from writers.iceberg.format.metadata import Metadata
+from writers.iceberg.format.positions import TablePosition, marks_of
+from writers.iceberg.table.finder import Finder
+from writers.iceberg.table.table import Known, Table
 from writers.protocol import Contents
 
 
@@ -23,7 +23,7 @@ class View:
         self, catalog: Catalog, home: str, log_id: str, finder: Finder, known: dict[TableName, Known], threads: Executor
     ) -> None:
         self.namespaces = Namespaces(catalog, home)
-        self.marks: dict[TableName, Mark] = {}
+        self.marks: dict[TableName, TablePosition] = {}
         self.written: dict[TableName, Naming] = {}  # The tables that any log has marked.
         self._catalog = catalog
         self._log_id = log_id

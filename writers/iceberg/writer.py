@@ -11,16 +11,17 @@ import pyarrow as pa
 
 from oplog.errors import Conflict, Unavailable, Unloadable
 from oplog.model import Position, TableName
-from writers.iceberg import schemas, uploads
-from writers.iceberg.catalog import Catalog
-from writers.iceberg.draft import Draft
-from writers.iceberg.finder import Finder
-from writers.iceberg.marks import Mark
-from writers.iceberg.metadata import Json, Metadata
-from writers.iceberg.table import Known, Table
+from writers.iceberg import uploads
+from writers.iceberg.catalog.protocol import Catalog
+from writers.iceberg.format import schemas
+from writers.iceberg.format.metadata import Json, Metadata
+from writers.iceberg.format.positions import TablePosition
+from writers.iceberg.table.draft import Draft
+from writers.iceberg.table.finder import Finder
+from writers.iceberg.table.table import Known, Table
 from writers.iceberg.view import View
 from writers.protocol import ChangeSet, Contents, Shape, TableChange
-from writers.rows import Rows
+from writers.spool import Spool
 
 _THREADS = 8
 
@@ -49,7 +50,7 @@ class IcebergWriter:
         with self.viewing() as view:
             return stored.shape if (stored := view.table(table)) else None
 
-    def read(self, table: TableName, keys: Rows | None = None) -> Iterator[pa.RecordBatch]:
+    def read(self, table: TableName, keys: Spool | None = None) -> Iterator[pa.RecordBatch]:
         with self.viewing() as view:
             stored = view.table(table)
             assert stored
@@ -174,4 +175,6 @@ class IcebergWriter:
         return changes.position
 
     def _mark(self, changes: ChangeSet, position: Position, whole: Position) -> Json:
-        return Mark(position, whole, changes.naming, changes.replay_options).update(self._log_id, self.default_schema)
+        return TablePosition(position, whole, changes.naming, changes.replay_options).update(
+            self._log_id, self.default_schema
+        )

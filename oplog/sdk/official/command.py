@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from oplog.api.isolation import their_packages
 from oplog.errors import OplogError
+from oplog.run.isolation import their_packages
 from oplog.sdk.official import core, values
 
 _DISTRIBUTION = "fivetran-connector-sdk"

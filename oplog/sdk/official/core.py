@@ -1,25 +1,22 @@
 """What the official SDK imports from its core, with our engine behind `run`."""
 
 import os
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from oplog import api
-from oplog.api.console import Console
-from oplog.declarations import declare
 from oplog.errors import OplogError, SyncStopped
 from oplog.model import Declaration, State
+from oplog.sdk.connector import sync_or_exit
 from oplog.sdk.official.sink import OfficialSink
 from oplog.sdk.official.values import Column, Table
-from state.errors import ProjectError
+from oplog.sink.declarations import declare
 from state.json_file import read_object
 
 if TYPE_CHECKING:
-    from oplog.sink import Sink as OurSink
+    from oplog.sink.sink import Sink as OurSink
 
 Sink = OfficialSink
 ConnectorTask = SyncStopped
@@ -47,21 +44,15 @@ def run(
 ) -> None:
     # It does not say whether renaming was asked for or is just the default.
     renaming = "fivetran" if os.environ.get("FIVETRAN_NAMING") else None
-    try:
-        result = api.sync(
-            OfficialSource(source),
-            project=project_path,
-            to=destination,
-            configuration=configuration,
-            state=None if _is_from_the_file(state, Path(project_path, state_path or "files/state.json")) else state,
-            state_file=state_path,
-            naming=renaming if apply_renaming else "source",
-        )
-    except OplogError as error:
-        Console().print(f"Error: {error}")
-        sys.exit(1)
-    if not result.succeeded:
-        sys.exit(result.exit_status)
+    sync_or_exit(
+        OfficialSource(source),
+        project=project_path,
+        to=destination,
+        configuration=configuration,
+        state=None if _is_from_the_file(state, Path(project_path, state_path or "files/state.json")) else state,
+        state_file=state_path,
+        naming=renaming if apply_renaming else "source",
+    )
 
 
 class OfficialSource:
@@ -94,7 +85,7 @@ def _is_from_the_file(state: State, path: Path) -> bool:
     """Then checkpoints that wait in the log may move it on. One from a pipe is used as it is."""
     try:
         return state == (read_object(path, "state") if path.exists() else {})
-    except ProjectError:
+    except OplogError:
         return False
 
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 from oplog import model
 from oplog.model import Declaration, SourceTable
 from oplog.sdk.official import values
-from oplog.upload import FileUpload
+from oplog.sink.upload import FileUpload
 
 if TYPE_CHECKING:
-    from oplog.sink import Sink
+    from oplog.sink.sink import Sink
 
 
 class OfficialSink:

@@ -1,0 +1,53 @@
+"""How each logical type is held in Arrow, and DuckDB expressions for what Arrow has no kernel for."""
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from oplog import model
+from oplog.model import ColumnType
+
+_ARROW_TYPES = {
+    model.BOOLEAN: pa.bool_(),
+    model.SHORT: pa.int16(),
+    model.INT: pa.int32(),
+    model.LONG: pa.int64(),
+    model.FLOAT: pa.float32(),
+    model.DOUBLE: pa.float64(),
+    model.NAIVE_DATE: pa.date32(),
+    model.NAIVE_DATETIME: pa.timestamp("us"),
+    model.UTC_DATETIME: pa.timestamp("us", "UTC"),
+    model.STRING: pa.string(),
+    model.JSON: pa.string(),
+    model.BINARY: pa.binary(),
+}
+
+
+def arrow_type(column_type: ColumnType) -> pa.DataType:
+    if column_type.is_decimal:
+        return pa.decimal128(column_type.precision, column_type.scale)
+    return _ARROW_TYPES[column_type]
+
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+
+def evaluate(expression: str, values: pa.Array) -> pa.Array:
+    """The expression's text for each value, which it knows as `c0`."""
+    with _connection().cursor() as cursor:
+        result = cursor.from_arrow(pa.table({"c0": values})).project(f"({expression})::varchar")
+        return pa.table(result).column(0).cast(pa.string()).combine_chunks()
+
+
+def decimal_text(decimals: pa.Array) -> pa.Array:
+    """With the type's scale. Arrow may write an exponent, and DuckDB may leave out the zero before the point."""
+    return evaluate(r"regexp_replace(c0::varchar, '^(-?)\.', '\10.')", decimals)
+
+
+@cache
+def _connection() -> "DuckDBPyConnection":
+    import duckdb  # It is slow to import, and a connector's process seldom needs it.
+
+    return duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})

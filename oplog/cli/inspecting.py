@@ -1,0 +1,94 @@
+"""The commands that tell of runs and checkpoints: explain, status, log and report."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from oplog import api
+from oplog.cli import options, output
+from oplog.imports import do_without_pandas
+from oplog.model import State
+from oplog.words import checkpoint_range, counted, shortened, size_text, time_text
+from replay.postmortem.explanation_text import counts_text, explanation_lines
+from replay.postmortem.status import Status
+from replay.postmortem.timeline import RunSummary
+
+
+@click.command("explain")
+@click.argument("run", type=int, required=False)
+@options.of_a_query
+def explain(as_json: bool, **settings: Any) -> None:
+    """Say how a run ended, what was kept, and what the next will do."""
+    do_without_pandas()
+    explanation = api.explain(**settings)
+    output.show(as_json, explanation, explanation_lines(explanation))
+
+
+@click.command("status")
+@options.of_a_query
+def status(as_json: bool, **settings: Any) -> None:
+    """Show the log's size, and how far each destination is behind."""
+    status = api.status(**settings)
+    output.show(as_json, status, _status_lines(status))
+
+
+def _status_lines(status: Status) -> Iterator[str]:
+    size = f"{size_text(status.size_bytes)} in {counted(status.segments, 'segment')}"
+    yield f"Log: {status.log} ({size}{', encrypted' if status.encrypted else ''})"
+    yield f"Last run: {status.last_run or 'none'}{' (running)' if status.running else ''}"
+    yield f"Last checkpoint: {status.last_checkpoint or 'none'}"
+    if status.pruned_to:
+        yield f"Pruned: {checkpoint_range(1, status.pruned_to)}"
+    if status.set_aside:
+        yield f"Set aside: {', '.join(checkpoint_range(*numbers) for numbers in status.set_aside)}"
+    for known in status.destinations:
+        lag = f"{counted(known.behind, 'checkpoint')} behind" if known.behind else "up to date"
+        yield f"Destination {known.destination}: at checkpoint {known.checkpoint}, {lag}"
+
+
+@click.command("log")
+@options.of_a_query
+def log(as_json: bool, **settings: Any) -> None:
+    """List the runs and their checkpoints."""
+    runs = api.runs(**settings)
+    output.show(
+        as_json, runs, (line for run in runs for line in _run_lines(run)) if runs else ["The log holds no run."]
+    )
+
+
+def _run_lines(run: RunSummary) -> Iterator[str]:
+    started = time_text(run.started or run.last_heard)
+    yield f"run {run.run}  {started}  {run.outcome}  into {run.destination}  {counts_text(run.counts)}"
+    state = run.starting_state
+    for checkpoint in run.checkpoints:
+        notes = checkpoint.remarks
+        counts = counts_text(checkpoint.counts | {"checkpoints": 0})
+        time = f"{checkpoint.time.astimezone():%H:%M:%S}"
+        yield f"  checkpoint {checkpoint.number}{notes}  {time}  {counts}  {_change(state, checkpoint.state)}"
+        state = checkpoint.state
+    if run.error:
+        yield f"  {shortened(run.error.splitlines()[0])}"
+
+
+def _change(before: State, after: State) -> str:
+    def shown(state: State, name: str) -> str:
+        return shortened(json.dumps(state[name], ensure_ascii=False), 60) if name in state else "(none)"
+
+    changed = [name for name in before | after if before.get(name, ...) != after.get(name, ...)]
+    return shortened(", ".join(f"{n}: {shown(before, n)} -> {shown(after, n)}" for n in changed)) or "state unchanged"
+
+
+@click.command("report")
+@click.option(
+    "-o", "--output", "file", metavar="FILE", default="oplog-report.html", help="[default: oplog-report.html]"
+)
+@click.option("--no-values", is_flag=True, help="Leave out row values, states and error text.")
+@options.of_a_query
+def report(file: str, as_json: bool, no_values: bool, **settings: Any) -> None:
+    """Write one HTML page about the last run, to attach to a ticket."""
+    do_without_pandas()
+    path = api.report(file, values=not no_values, **settings)
+    advice = "" if no_values else " It holds rows, states and error text; --no-values leaves them out."
+    output.show(as_json, {"path": str(path)}, [f"Wrote {path}.{advice}"])

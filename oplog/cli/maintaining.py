@@ -1,0 +1,154 @@
+"""The commands that look after a log or a destination: verify, repair, prune, maintain, keygen and reset."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from oplog import api
+from oplog.cli import options, output
+from oplog.cli.querying import table_lines
+from oplog.log.cipher import KEY_FILE_VARIABLE
+from oplog.words import checkpoint_range, counted, shortened, size_text
+from replay.upkeep.repair import RepairPlan
+from replay.upkeep.retention import PrunePlan
+
+
+@click.command("verify")
+@click.option("--against", metavar="DEST", help="Also compare this destination with a fresh replay.")
+@options.of_a_query
+def verify(as_json: bool, **settings: Any) -> None:
+    """Check every frame of the log. Changes nothing; exits 1 on damage."""
+    with output.answer(as_json) as show:
+        verification = api.verify(**settings)
+        show(verification, _verification_lines(verification))
+    sys.exit(0 if verification.sound else 1)
+
+
+def _verification_lines(verification: Any) -> Iterator[str]:
+    log, against = verification.log, verification.against
+    if log.damage:
+        yield f"Error: {log.damage.message}"
+        return
+    yield f"The log is sound: {counted(log.frames, 'frame')}, up to checkpoint {log.last_checkpoint}."
+    if log.torn_tail_bytes:
+        yield f"It has a torn tail of {counted(log.torn_tail_bytes, 'byte')}, never durable, which the next run cuts."
+    if against:
+        lag = f" It is {counted(against.behind, 'checkpoint')} behind the log." if against.behind else ""
+        verdict = "differs from" if against.differences else "equals"
+        yield f"{against.destination} {verdict} a fresh replay to checkpoint {against.checkpoint}.{lag}"
+        yield from table_lines(against.differences)
+
+
+@click.command("repair")
+@options.project
+@options.yes
+def repair(project: str, yes: bool) -> None:
+    """Move the log's damaged part aside, so that syncs run again."""
+
+    def approve(plan: RepairPlan) -> bool:
+        first, last = plan.last_good_checkpoint + 1, plan.last_lost_checkpoint
+        lost = checkpoint_range(first, last) if first <= last else "no checkpoint"
+        lines = [
+            f"The log is damaged in {plan.damage.file} at offset {plan.damage.offset}.",
+            f"It would lose {size_text(plan.lost_bytes)}, with {lost}.",
+            f"That part would be moved to {plan.moved_to}. No destination would be changed.",
+            *(
+                f"{name} would go back to {shortened(state)}, so that the next run fetches those rows again."
+                for name, state in plan.rewinds.items()
+            ),
+        ]
+        output.show(False, None, lines)
+        if not yes:
+            options.confirm("Repair it?")
+        return True
+
+    plan = api.repair(project=project, approve=approve)
+    click.echo("Repaired. Run the connector again." if plan else "The log is sound; there is nothing to repair.")
+
+
+@click.command("prune")
+@click.option("--before", type=int, metavar="N", help="Only segments that end before checkpoint N.")
+@click.option("--older-than", metavar="AGE", help="Only segments older than this, such as 30d or 12h.")
+@click.option("--even-if-needed", is_flag=True, help="Also those that a known destination still lacks.")
+@click.option("--dry-run", is_flag=True, help="Only show what would go.")
+@options.project
+@options.yes
+def prune(dry_run: bool, yes: bool, **settings: Any) -> None:
+    """Delete old segments of the log. Syncs go on as before."""
+
+    def approve(plan: PrunePlan) -> bool:
+        lines = [
+            f"{label} lacks some of these checkpoints, and would have to start again from an empty state."
+            if settings["even_if_needed"]
+            else f"Keeping what {label} still lacks. Replay to it first, or pass --even-if-needed."
+            for label in plan.needed_by
+        ]
+        segments = f"{counted(plan.segments, 'segment')} ({size_text(plan.size_bytes)})"
+        going = f"{segments} would go, up to checkpoint {plan.last_checkpoint}."
+        lines.append(
+            f"{going} Replays that need them will be refused." if plan.segments else "No whole segment can go."
+        )
+        output.show(False, None, lines)
+        if plan.segments and not dry_run and not yes:
+            options.confirm("Delete them?")
+        return not dry_run
+
+    plan = api.prune(**settings, approve=approve)
+    if plan.segments and not dry_run:
+        click.echo(f"Deleted {counted(plan.segments, 'segment')}.")
+
+
+if TYPE_CHECKING:
+    from writers.iceberg.upkeep import TableUpkeep
+
+
+@click.command("maintain")
+@click.option("--to", metavar="DEST", help="A .json destination file, or iceberg:DIR. [default: destination.json]")
+@click.option(
+    "--older-than",
+    metavar="AGE",
+    default="5d",
+    show_default=True,
+    help="Expire older snapshots; 0s keeps only the last.",
+)
+@options.project
+@click.option("--json", "as_json", is_flag=True, help="Answer in JSON.")
+def maintain(as_json: bool, **settings: Any) -> None:
+    """Compact Iceberg tables, expire their old snapshots, and delete the files that only those used."""
+    with output.answer(as_json) as show:
+        tables = api.maintain(**settings, on_table=lambda table: output.show(False, None, [_upkeep_line(table)]))
+        show(tables, [] if tables else ["This destination has no table that oplog wrote."])
+    sys.exit(1 if any(table.refusal for table in tables) else 0)
+
+
+def _upkeep_line(table: "TableUpkeep") -> str:
+    if table.refusal:
+        return f"{table.table}: left alone: {table.refusal}"
+    return (
+        f"{table.table}: from {counted(table.files_before, 'file')} to {table.files_after:,}; expired "
+        f"{counted(table.expired_snapshots, 'snapshot')}; deleted {counted(table.deleted_files, 'unused file')}"
+    )
+
+
+@click.command("keygen")
+@click.argument("file")
+def keygen(file: str) -> None:
+    """Write a new key for encrypting logs."""
+    api.keygen(file)
+    advice = f"Set {KEY_FILE_VARIABLE} to that path to use it, and keep a copy: without it, the log cannot be read."
+    output.show(False, None, [f"Wrote a key to {file}. {advice}"])
+
+
+@click.command("reset")
+@click.argument("project", default=".")
+@options.yes
+def reset(project: str, yes: bool) -> None:
+    """Remove files/, so that the next run starts afresh."""
+    files = Path(project).resolve() / "files"
+    contents = "the state, warehouse.db, and the log, which goes with them and cannot be replayed afterwards"
+    if files.exists() and not yes:
+        options.confirm(f"Remove {files}? It holds {contents}.")
+    click.echo(f"Removed {files}: {contents}." if api.reset(project) else f"There is no {files} to remove.")

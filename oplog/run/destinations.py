@@ -1,0 +1,81 @@
+"""From what a user names to a destination: a DuckDB file, a local Iceberg catalog, or a destination file."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from oplog.errors import OplogError
+from oplog.run.console import Console
+from state.json_file import kind_of, read_value
+from writers.destinations import AnyDestination
+from writers.duckdb.destination import DuckDBFile
+from writers.iceberg.destination import LocalIceberg, RestCatalog, checked_catalog
+from writers.iceberg.settings import written_credentials
+
+_INVALID = "invalid destination error"
+
+
+def destination_from(to: str | os.PathLike[str], project: Path, console: Console) -> AnyDestination:
+    """`iceberg:DIR`, a destination file ending in `.json`, or any other path for a DuckDB file."""
+    text = os.fspath(to)
+    path = text.removeprefix("iceberg:")
+    if path == text and text.lower().endswith(".json"):
+        return catalog_from(text, project, console)
+    if not path:
+        raise OplogError(f"the destination {text!r} has no path. Give a .json file, iceberg:DIR or a DuckDB file.")
+    if "://" in path:
+        raise OplogError("a destination cannot be a URL. Give a .json file that names a catalog, or a local path.")
+    absolute = os.path.realpath(os.path.expanduser(path))
+    return DuckDBFile(absolute) if path == text else LocalIceberg(absolute)
+
+
+def catalog_from(settings: Mapping[str, Any] | str | os.PathLike[str], project: Path, console: Console) -> RestCatalog:
+    """From a destination file, or from its content."""
+    if isinstance(settings, Mapping):
+        return checked_catalog(settings, os.environ)
+    path = Path(os.path.abspath(os.path.expanduser(settings)))
+    content = _read(path)
+    catalog = checked_catalog(content, os.environ)
+    written, file = written_credentials(content), path.resolve()
+    if written and file.is_relative_to(project) and not _is_ignored_by_git(file):
+        console.say(
+            "WARNING",
+            f"{path} has a credential written out ({', '.join(written)}), and no .gitignore covers the file. "
+            "Write ${NAME} to take it from the environment, or add the file to .gitignore.",
+        )
+    return catalog
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        raise OplogError(
+            f"{_INVALID}: Destination path is incorrect, cannot find file at the location {path}. Write a catalog's "
+            "settings there, or name another file with --destination-file or --to. With no catalog at hand, use "
+            "`--to iceberg:DIR` or `oplog debug`."
+        )
+    try:
+        content = read_value(path, "destination")
+    except OplogError as error:
+        raise OplogError(f"{_INVALID}: cannot read destination.json: {error}") from None
+    if not isinstance(content, dict):
+        raise OplogError(f"{_INVALID}: destination.json must hold a JSON object, not {kind_of(content)}. Mend {path}.")
+    return content
+
+
+def _is_ignored_by_git(file: Path) -> bool:
+    """The nearest .gitignore that has a word on it decides. The project need not be a repository yet."""
+    from pathspec import GitIgnoreSpec
+
+    for folder in file.parents:
+        if os.access(rules := folder / ".gitignore", os.R_OK) and rules.is_file():
+            lines = rules.read_text("utf-8-sig", errors="replace").splitlines()
+            try:
+                verdict = GitIgnoreSpec.from_lines(lines).check_file(file.relative_to(folder)).include
+            except ValueError:  # A pattern that makes no sense.
+                return False
+            if verdict is not None:
+                return verdict
+        if (folder / ".git").exists():
+            break
+    return False

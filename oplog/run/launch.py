@@ -1,0 +1,71 @@
+"""Turns what a user asked for into a run's settings, runs it, and prints its summary."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from oplog.errors import OplogError
+from oplog.log.cipher import key_from_environment
+from oplog.model import PathText, State
+from oplog.run.console import Console
+from oplog.run.destinations import catalog_from, destination_from
+from oplog.run.inputs import checked_configuration, checked_state, naming_named, project_configuration, project_state
+from oplog.run.isolation import their_packages
+from oplog.run.result import Result
+from oplog.run.run import Run, RunSettings
+from oplog.run.summary import summary
+from oplog.sink.source import Source
+from state.project import Project
+from writers.destinations import AnyDestination
+from writers.duckdb.destination import DuckDBFile
+
+
+def launch(
+    source: Source,
+    *,
+    project: PathText = ".",
+    to: PathText | Mapping[str, Any] | None = None,
+    destination_file: PathText | None = None,
+    configuration: Mapping[str, str] | PathText | None = None,
+    state: State | None = None,
+    state_file: PathText | None = None,
+    naming: str | None = None,
+    coalesce: bool = False,
+    retain: Literal["all", "none"] = "all",
+    quiet: bool = False,
+) -> Result:
+    """The arguments are those of `oplog.api.sync`."""
+    folder = Project(project)
+    if retain not in ("all", "none"):
+        raise OplogError(f"retain must be 'all' or 'none', not {retain!r}.")
+    console = Console(is_quiet=quiet)
+    destination: AnyDestination = DuckDBFile(str(folder.warehouse))
+    if isinstance(to, str | os.PathLike):
+        destination = destination_from(to, folder.folder, console)
+    elif (catalog := destination_file if to is None else to) is not None:
+        destination = catalog_from(catalog, folder.folder, console)
+    if isinstance(configuration, Mapping):
+        values = checked_configuration(configuration, "the configuration")
+    else:
+        values = project_configuration(folder, configuration)
+    state_path, piped_state = project_state(folder, state_file, is_needed=state is None)
+    settings = RunSettings(
+        folder,
+        destination,
+        values,
+        state_path,
+        piped_state if state is None else checked_state(state, "the state"),
+        naming_named(naming or os.environ.get("FIVETRAN_NAMING")),
+        coalesce,
+        retain,
+        key_from_environment(),
+    )
+    result = Run(_InItsOwnPackages(source), settings, console).execute()
+    console.print("\n".join(summary(result)))
+    return result
+
+
+class _InItsOwnPackages:
+    def __init__(self, source: Source) -> None:
+        self.schema = their_packages()(source.schema)
+        self.update = their_packages()(source.update)

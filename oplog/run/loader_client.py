@@ -1,0 +1,153 @@
+"""The run's side of the loader's process: carries messages to it, and keeps what it has reported."""
+
+import os
+import queue
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+from weakref import WeakSet
+
+import msgspec
+
+from oplog.log.records import Finding
+from oplog.run.console import Console
+from oplog.run.loader_start import loader_for
+from oplog.sink.failure import Failure
+from replay.load.messages import Committed, Failed, Finish, Finished, Ready, Reply, Request, Said, Start, Wake
+
+_WAKE = msgspec.json.encode(Wake()) + b"\n"
+# Windows delivers no Ctrl-C to a thread that waits without a timeout.
+_POLL_SECONDS = 0.5
+
+
+class LoaderLink(Protocol):
+    """Replies other than those that these methods return go to `on_reply`, from any thread."""
+
+    on_reply: Callable[[Reply], None]
+
+    def start(self, request: Start) -> None: ...
+    def wait_until_ready(self) -> Ready | Failed: ...
+    def wake(self) -> None: ...
+    def finish(self) -> Finished | None: ...
+    def close(self) -> None: ...
+
+
+class LoaderProcess:
+    def __init__(self, project: Path) -> None:
+        self.on_reply: Callable[[Reply], None] = lambda reply: None
+        self._process = loader_for(project)
+        self._answers: queue.SimpleQueue[Ready | Failed] = queue.SimpleQueue()
+        self._is_ready = False
+        self._finished: Finished | None = None
+        self._listener = threading.Thread(target=self._listen, name="oplog-loader", daemon=True)
+        self._listener.start()
+        _running.add(self)
+
+    def start(self, request: Start) -> None:
+        self._send(request)
+
+    def wait_until_ready(self) -> Ready | Failed:
+        while True:
+            with suppress(queue.Empty):
+                return self._answers.get(timeout=_POLL_SECONDS)
+
+    def wake(self) -> None:
+        self._write(_WAKE)
+
+    def finish(self) -> Finished | None:
+        """Waits for every logged checkpoint. None if the loader died."""
+        self._send(Finish())
+        while self._listener.is_alive():
+            self._listener.join(_POLL_SECONDS)
+        return self._finished
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._listener.join()
+        self.drop_pipe()
+
+    def drop_pipe(self) -> None:
+        assert self._process.stdin
+        self._process.stdin.close()
+
+    def _send(self, request: Request) -> None:
+        self._write(msgspec.json.encode(request) + b"\n")
+
+    def _write(self, line: bytes) -> None:
+        assert self._process.stdin
+        with suppress(OSError):  # The listener reports a loader that is gone.
+            while line:
+                line = line[self._process.stdin.write(line) :]
+
+    def _listen(self) -> None:
+        assert self._process.stdout
+        decoder: msgspec.json.Decoder[Reply] = msgspec.json.Decoder(Reply)
+        with self._process.stdout as pipe, open(pipe.fileno(), "rb", closefd=False) as lines:
+            for reply in (decoder.decode(line) for line in lines if line.endswith(b"}\n")):
+                if isinstance(reply, Finished):
+                    self._finished = reply
+                    return
+                self._deliver(reply)
+        self._deliver(Failed(f"the loader's process ended early (exit status {self._process.wait()})", may_pass=True))
+
+    def _deliver(self, reply: Reply) -> None:
+        if isinstance(reply, Ready | Failed) and not self._is_ready:
+            self._is_ready = isinstance(reply, Ready)
+            self._answers.put(reply)
+        else:
+            self.on_reply(reply)
+
+
+_running: "WeakSet[LoaderProcess]" = WeakSet()
+
+
+def _drop_inherited_pipes() -> None:
+    """The loader exits when its input closes, so a worker that the connector forks must not hold that open."""
+    for loader in _running:
+        loader.drop_pipe()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_drop_inherited_pipes)
+
+
+class LoaderNews:
+    """`hear` is called from the thread that listens to the loader."""
+
+    def __init__(self, console: Console) -> None:
+        self.checkpoint = 0
+        self.rows = 0
+        self.findings: list[Finding] = []
+        self.failed: Failed | None = None
+        self.where = ""
+        self.stop_source: Callable[[Failure], None] = lambda failure: None
+        self._console = console
+
+    def hear(self, reply: Reply) -> None:
+        match reply:
+            case Said():
+                self._console.say(reply.level, reply.text)
+            case Committed():
+                self.checkpoint, self.findings, self.rows = reply.checkpoint, reply.findings, self.rows + reply.rows
+            case Finished():
+                self.checkpoint = max(self.checkpoint, reply.checkpoint)
+                self.findings, self.where = reply.findings, reply.where
+            case Failed(may_pass=True):  # The source goes on into the log.
+                self.failed = self.failed or reply
+                self._console.say("WARNING", reply.message)
+            case Failed():
+                self.failed = self.failed or reply
+                self.stop_source(_as_failure(reply))
+
+    def verdict(self, of_the_source: Failure | None, waiting: int) -> Failure | None:
+        """Why the run failed, if it did. A checkpoint that is set aside came before whatever the source met."""
+        if self.failed and (self.failed.set_aside_from or of_the_source is None):
+            return _as_failure(self.failed)
+        return of_the_source or (Failure("the loader stopped early", is_from_source=False) if waiting else None)
+
+
+def _as_failure(failed: Failed) -> Failure:
+    return Failure(failed.message, row=failed.row, is_from_source=False)

@@ -1,0 +1,1 @@
+"""From a connector's call to a frame in the log: checks, the buffer, Arrow and uploads."""

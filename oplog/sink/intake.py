@@ -1,0 +1,205 @@
+"""Writes one run into the log: what the sink has checked, in order, between the run's start and its end."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from weakref import WeakSet
+
+import pyarrow as pa
+
+from oplog.errors import OplogError, SyncStopped
+from oplog.log import lanes
+from oplog.log.appender import Appender
+from oplog.log.format import Kind
+from oplog.log.records import CallRefused, Checkpoint, Counts, RunStarted, Truncate, Uploaded, Warned
+from oplog.masking import Mask
+from oplog.model import SourceTable
+from oplog.sink.buffer import Buffer
+from oplog.sink.cells import Cells
+from oplog.sink.failure import INTERRUPTED, Failure, called_from, describe
+from oplog.sink.refusals import refused_call
+from oplog.sink.transposing import seq_lane
+from oplog.sink.upload import FileUpload
+
+BUFFER_BYTES = 2 << 20
+_MESSAGE_CHARACTERS_MAX = 100_000
+
+
+class Intake:
+    def __init__(
+        self,
+        appender: Appender,
+        run: RunStarted,
+        mask: Mask,
+        on_checkpoint: Callable[[Checkpoint], None],
+        on_warning: Callable[[str], None],
+        on_refusal: Callable[[CallRefused, Exception], None],
+    ) -> None:
+        self.buffer = Buffer(run.declarations)
+        # Threads may lose a few of each other's subtractions, which only makes a frame a little larger.
+        self.room_bytes = BUFFER_BYTES
+        self.is_closed = False
+        self.failure: Failure | None = None
+        self.writing_thread: int | None = None
+        self.last_checkpoint = appender.ledger.position.number
+        self._appender = appender
+        self._mask = mask
+        self._on_checkpoint = on_checkpoint
+        self._on_warning = on_warning
+        self._on_refusal = on_refusal
+        self._lock = threading.RLock()
+        self._checkpointed = Counts()
+        self._pending = Counts()
+        self._pending_bytes = 0
+        self._state: bytes | None = None
+        _intakes.add(self)
+        appender.record(run)
+
+    @property
+    def counts(self) -> Counts:
+        return self._checkpointed + self._pending
+
+    @property
+    def rows_emitted(self) -> int:
+        return self.counts.rows + self.buffer.row_count
+
+    def stop(self, failure: Failure) -> None:
+        """From now on every operation raises. The first failure is the run's."""
+        self.failure = self.failure or failure
+        self.is_closed = True
+
+    @contextmanager
+    def checking(self, operation: str, table: object, row: object) -> Iterator[None]:
+        """Around a call's checks: notes a refusal in the log, and lets it go on to the caller."""
+        self._raise_if_closed()
+        try:
+            yield
+        except Exception as error:
+            refused = refused_call(operation, table, row, error, self._mask)
+            with self._writing():
+                self._appender.record(refused)
+                self._on_refusal(refused, error)
+            raise
+
+    def flush(self) -> None:
+        with self._writing():
+            if self.room_bytes <= 0:
+                self._flush()
+
+    def upsert_lanes(self, table: SourceTable, batches: Iterable[tuple[int, dict[str, pa.Array]]]) -> None:
+        with self._writing():
+            self._flush()
+            for count, own_lanes in batches:
+                self._append(lanes.encode(table, "upsert", seq_lane(self.buffer.next_seqs(count)), own_lanes))
+
+    def upload(self, table: SourceTable, file: FileUpload, row: Cells, row_bytes: int) -> None:
+        """No other thread's checkpoint comes between the file's first byte and its row."""
+        with self._lock:
+            size_bytes = chunks = 0
+            for chunk in file.chunks():
+                size_bytes, chunks = size_bytes + len(chunk), chunks + 1
+                with self._writing():
+                    self._appender.append(Kind.FILE_CHUNK, chunk)
+            if file.expected_bytes not in (None, size_bytes):
+                message = f"the file {file.path!r} has {size_bytes} bytes, but expected_bytes is {file.expected_bytes}"
+                self.stop(Failure(message, location=called_from()))
+            with self._writing():
+                self._appender.record(Uploaded(table, file.path, size_bytes, chunks))
+                self._pending.file_uploads += 1
+                self.buffer.cells.extend(row)
+                self.room_bytes -= row_bytes
+        self.flush()
+
+    def truncate(self, table: SourceTable, deferred: bool) -> None:
+        with self._writing():
+            self._flush()
+            self._appender.record(Truncate(table, self.buffer.next_seqs(1)[0], deferred))
+            self._pending.truncates += 1
+
+    def warn(self, message: str) -> None:
+        message = self.masked(message)
+        with self._writing():
+            self._appender.record(Warned(message))
+        self._on_warning(message)
+
+    def checkpoint(self, state: bytes) -> None:
+        with self._writing():
+            self._flush()
+            self._pending.checkpoints += 1
+            self._state = state
+            self._checkpoint(closing=False)
+
+    def close(self) -> None:
+        """Flushes the last rows. Unless the run has failed, a closing checkpoint commits whatever is left."""
+        with self._lock:
+            self.is_closed = True
+            try:
+                self._flush()
+                ledger, pending = self._appender.ledger, self._pending
+                is_left = pending != Counts() or ledger.deferred_truncates or not ledger.declarations_are_checkpointed
+                if is_left and self.failure is None:
+                    self._checkpoint(closing=True)
+            except OplogError as error:
+                self.stop(Failure(str(error)))
+
+    def masked(self, text: str) -> str:
+        return self._mask(text)[:_MESSAGE_CHARACTERS_MAX]
+
+    def _checkpoint(self, closing: bool) -> None:
+        ledger = self._appender.ledger
+        deferred = list(ledger.deferred_truncates) if closing else []
+        number = ledger.position.number + 1
+        checkpoint = Checkpoint(number, self._state, self._pending, self._pending_bytes, closing, deferred)
+        self._appender.checkpoint(checkpoint)
+        self.last_checkpoint = number
+        self._checkpointed, self._pending, self._pending_bytes = self.counts, Counts(), 0
+        self._on_checkpoint(checkpoint)
+
+    def _flush(self) -> None:
+        self.room_bytes = BUFFER_BYTES
+        for rows in self.buffer.drain():
+            self._append(rows)
+
+    def _append(self, rows: lanes.EncodedRows) -> None:
+        self._appender.append(Kind.ROWS, rows.payload)
+        self._pending_bytes += rows.size_bytes
+        setattr(self._pending, f"{rows.operation}s", getattr(self._pending, f"{rows.operation}s") + rows.row_count)
+
+    def _raise_if_closed(self) -> None:
+        if self.failure:
+            raise KeyboardInterrupt if self.failure.interrupted else SyncStopped(self.failure.message)
+        if self.is_closed:
+            raise RuntimeError("the sync has ended; operations can only be called while update() runs")
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Whatever goes wrong in here may have lost rows, so it fails the run."""
+        self._raise_if_closed()
+        with self._lock:
+            self._raise_if_closed()
+            self.writing_thread = threading.get_ident()
+            try:
+                yield
+            except KeyboardInterrupt:
+                self.stop(INTERRUPTED)
+            except BaseException as error:
+                self.stop(Failure(str(error) if isinstance(error, OplogError) else describe(error)))
+            else:
+                return
+            finally:
+                self.writing_thread = None
+        self._raise_if_closed()
+
+
+_intakes: "WeakSet[Intake]" = WeakSet()
+
+
+def _close_in_forked_child() -> None:
+    """Rows that a forked worker emitted would be lost with its copy of the buffer, or would corrupt the log."""
+    for intake in _intakes:
+        intake.stop(Failure("operations cannot be called from a child process; return the rows to update()"))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_in_forked_child)

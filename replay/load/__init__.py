@@ -1,0 +1,1 @@
+"""Takes a destination to a checkpoint: the loader, its process, and where it resumes."""

@@ -1,0 +1,1 @@
+"""Looks after a log: repairs it, prunes it and rewinds it."""

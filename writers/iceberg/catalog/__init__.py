@@ -1,0 +1,1 @@
+"""The catalogs that hold Iceberg tables: a local one, and REST."""

@@ -1,0 +1,217 @@
+"""A catalog that needs no server: the SQLite file of pyiceberg's SQL catalog, with the tables beside it.
+
+It speaks SQLite directly, since pyiceberg commits one table at a time, and syncs no file to disk.
+"""
+
+import hashlib
+import re
+import sqlite3
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from uuid import uuid4
+
+import msgspec
+
+from oplog.disk import Disk
+from oplog.errors import Conflict, Unavailable
+from oplog.model import TableName
+from writers.iceberg.catalog.protocol import DELETES_OLD_METADATA, NEW_TABLE_PROPERTIES
+from writers.iceberg.format.metadata import Json, Metadata, TableCommit, now_ms
+from writers.iceberg.format.schemas import refuse
+from writers.iceberg.storage.files import Storage, local_path
+
+CATALOG_FILE = "catalog.db"
+_LOCK_WAIT_SECONDS = 10
+_FOLDER_NAME_CHARACTERS_MAX = 100
+# A journal that is emptied, not deleted, makes a commit durable with no sync of the folder.
+_SET_UP = """
+    pragma journal_mode = truncate;
+    pragma synchronous = full;
+    pragma fullfsync = on;
+    create table if not exists iceberg_tables (
+        catalog_name varchar(255) not null, table_namespace varchar(255) not null, table_name varchar(255) not null,
+        metadata_location varchar(1000), previous_metadata_location varchar(1000), iceberg_type varchar(5),
+        primary key (catalog_name, table_namespace, table_name)
+    );
+    create table if not exists iceberg_namespace_properties (
+        catalog_name varchar(255) not null, namespace varchar(255) not null,
+        property_key varchar(255) not null, property_value varchar(1000) not null,
+        primary key (catalog_name, namespace, property_key)
+    );
+"""
+_OURS = "catalog_name = 'oplog'"
+_THE_TABLE = f"{_OURS} and table_namespace = ? and table_name = ?"
+
+
+class LocalCatalog:
+    def __init__(self, folder: Path, threads: Executor) -> None:
+        self._folder = folder.resolve()
+        self._storage = Storage(threads)
+        self._connection: sqlite3.Connection | None = None
+        self._one_at_a_time = threading.Lock()
+
+    def namespaces(self) -> list[str]:
+        return self._values(f"""
+            select namespace from iceberg_namespace_properties where {_OURS}
+            union select table_namespace from iceberg_tables where {_OURS}
+        """)
+
+    def namespace_properties(self, namespace: str) -> Mapping[str, str] | None:
+        query = f"select property_key, property_value from iceberg_namespace_properties where {_OURS} and namespace = ?"
+        with self._transaction() as database:
+            return dict(database.execute(query, [namespace])) or None
+
+    def create_namespace(self, namespace: str, properties: Mapping[str, str]) -> None:
+        if self.namespace_properties(namespace) is None:
+            self.set_namespace_properties(namespace, {"exists": "true", **properties})
+
+    def set_namespace_properties(self, namespace: str, properties: Mapping[str, str]) -> bool:
+        with self._transaction() as database:
+            database.executemany(
+                "insert or replace into iceberg_namespace_properties values ('oplog', ?, ?, ?)",
+                [(namespace, *item) for item in properties.items()],
+            )
+        return True
+
+    def tables(self, namespace: str) -> list[TableName]:
+        query = f"select table_name from iceberg_tables where {_OURS} and table_namespace = ?"
+        return [TableName(namespace, name) for name in self._values(query, namespace)]
+
+    def load(self, table: TableName) -> Metadata | None:
+        for file in self._values(f"select metadata_location from iceberg_tables where {_THE_TABLE}", *table):
+            # Iceberg's paths are absolute, so a commit to a copy would change the files of the original.
+            if not Path(local_path(file) or "").resolve().is_relative_to(self._folder):
+                cause = (
+                    f"its files are outside {self._folder}, at {file}, as happens when the folder is moved or copied"
+                )
+                refuse(table, cause, "Move the folder back, or remove it to have it filled again from the log")
+            return Metadata(msgspec.json.decode(self._storage.read(file)), file)
+        return None
+
+    def stage(self, table: TableName, schema: Json) -> Metadata:
+        json = {
+            "format-version": 2,
+            "table-uuid": str(uuid4()),
+            "location": self.likely_location(table),
+            "last-sequence-number": 0,
+            "last-updated-ms": now_ms() - 1,
+            "last-column-id": len(schema["fields"]),
+            "schemas": [schema],
+            "current-schema-id": schema["schema-id"],
+            "partition-specs": [{"spec-id": 0, "fields": []}],
+            "default-spec-id": 0,
+            "last-partition-id": 999,
+            "sort-orders": [{"order-id": 0, "fields": []}],
+            "default-sort-order-id": 0,
+            "properties": NEW_TABLE_PROPERTIES,
+        }
+        return Metadata(json, is_staged=True)
+
+    def commit(self, commit: TableCommit) -> Metadata:
+        return self.commit_together([commit])[0]
+
+    def commit_together(self, commits: Sequence[TableCommit]) -> list[Metadata]:
+        versions = [self._write_next_version(commit) for commit in commits]
+        self._storage.flush()
+        try:
+            with self._transaction() as database:
+                for commit, version in zip(commits, versions, strict=True):
+                    _swap(database, commit, version.file)
+        except Conflict:
+            self._storage.delete(version.file for version in versions)
+            raise
+        with suppress(OSError):  # The commit stands, and an old file that stays does no harm.
+            for commit, version in zip(commits, versions, strict=True):
+                if version.properties.get(DELETES_OLD_METADATA, "").lower() == "true":
+                    self._storage.delete(_logged_files(commit.base) - _logged_files(version))
+        return versions
+
+    def storage(self, table: TableName) -> Storage:
+        return self._storage
+
+    def likely_location(self, table: TableName) -> str:
+        """A path and not a URI, in which readers would each take `#`, `?` or `%` in their own way."""
+        return self._folder.joinpath(*map(_folder_name, table)).as_posix()
+
+    def where(self, namespaces: Sequence[str], example: TableName | None) -> str:
+        uri = "sqlite:///" + (self._folder / CATALOG_FILE).as_posix().replace("%", "%25").replace("?", "%3F")
+        line = (
+            f"The data is in the Iceberg catalog in {self._folder}, namespace {', '.join(namespaces)}. "
+            f"Open it with pyiceberg: load_catalog('oplog', uri={uri!r})"
+        )
+        return f"{line}.load_table({tuple(example)!r}).scan().to_arrow()" if example else line
+
+    def masked(self, text: str) -> str:
+        return text
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+    def _write_next_version(self, commit: TableCommit) -> Metadata:
+        base = commit.base
+        json, number = base.updated(commit.updates).json, 0
+        if not base.is_staged:
+            kept = max(int(base.properties.get("write.metadata.previous-versions-max", 100)), 1)
+            entry = {"metadata-file": base.file, "timestamp-ms": base.json["last-updated-ms"]}
+            json["metadata-log"] = [*base.json.get("metadata-log", ()), entry][-kept:]
+            number = int(match[1]) + 1 if (match := re.search(r"/(\d+)-[^/]*$", base.file)) else 0
+        file = f"{base.location}/metadata/{number:05}-{uuid4()}.metadata.json"
+        self._storage.write(file, msgspec.json.encode(json))
+        return Metadata(json, file)
+
+    def _values(self, query: str, *parameters: str) -> list[str]:
+        with self._transaction() as database:
+            return [value for (value,) in database.execute(query, parameters)]
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._one_at_a_time:
+            try:
+                self._connection = self._connection or self._open()
+                with self._connection:
+                    yield self._connection
+            except sqlite3.Error as error:
+                self.close()
+                raise Unavailable(f"cannot use the catalog {self._folder / CATALOG_FILE}: {error}") from error
+
+    def _open(self) -> sqlite3.Connection:
+        missing = [folder for folder in (self._folder, *self._folder.parents) if not folder.exists()]
+        self._folder.mkdir(parents=True, exist_ok=True)
+        for folder in missing:
+            Disk().sync_folder(folder.parent)
+        self._connection = sqlite3.connect(
+            self._folder / CATALOG_FILE, timeout=_LOCK_WAIT_SECONDS, check_same_thread=False
+        )
+        self._connection.executescript(_SET_UP)
+        return self._connection
+
+
+def _swap(database: sqlite3.Connection, commit: TableCommit, file: str) -> None:
+    if commit.base.is_staged:
+        statement = "insert or ignore into iceberg_tables values ('oplog', ?, ?, ?, null, 'TABLE')"
+        changed = database.execute(statement, [*commit.table, file])
+    else:
+        statement = f"""
+            update iceberg_tables set metadata_location = ?, previous_metadata_location = metadata_location
+            where {_THE_TABLE} and metadata_location = ?
+        """
+        changed = database.execute(statement, [file, *commit.table, commit.base.file])
+    if not changed.rowcount:
+        raise Conflict(f"another writer changed table {commit.table} first")
+
+
+def _logged_files(metadata: Metadata) -> set[str]:
+    return {entry["metadata-file"] for entry in metadata.json.get("metadata-log", ())}
+
+
+def _folder_name(name: str) -> str:
+    """The name itself if every file system and reader takes it as it is; else what they take of it, and a hash."""
+    plain = re.sub(r"[^A-Za-z0-9_]", "_", name)[:_FOLDER_NAME_CHARACTERS_MAX]
+    if plain == name and not re.fullmatch(r"con|prn|aux|nul|com\d|lpt\d|", name, re.IGNORECASE):
+        return name
+    return f"{plain}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"

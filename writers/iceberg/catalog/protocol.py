@@ -1,0 +1,60 @@
+"""What the writer asks of a catalog."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from oplog.errors import Unavailable
+from oplog.model import TableName
+from writers.iceberg.format.metadata import Json, Metadata, TableCommit
+from writers.iceberg.storage.files import Storage
+
+DELETES_OLD_METADATA = "write.metadata.delete-after-commit.enabled"
+NEW_TABLE_PROPERTIES = {
+    # Each metadata file lists every snapshot, so keeping them all would take the square of the commits in space.
+    DELETES_OLD_METADATA: "true",
+    "write.parquet.compression-codec": "zstd",
+}
+
+
+class Forbidden(Unavailable):
+    """We are signed in, but this part of the catalog is not ours to see or change."""
+
+
+class Catalog(Protocol):
+    """Its methods raise `Unavailable` or `Unloadable`, as a writer's do. Several threads may load tables at once."""
+
+    def namespaces(self) -> list[str]: ...
+
+    def namespace_properties(self, namespace: str) -> Mapping[str, str] | None:
+        """None if there is no such namespace."""
+
+    def create_namespace(self, namespace: str, properties: Mapping[str, str]) -> None:
+        """Does nothing if it is there."""
+
+    def set_namespace_properties(self, namespace: str, properties: Mapping[str, str]) -> bool:
+        """False if this catalog does not let us."""
+
+    def tables(self, namespace: str) -> list[TableName]: ...
+
+    def load(self, table: TableName) -> Metadata | None: ...
+
+    def stage(self, table: TableName, schema: Json) -> Metadata:
+        """A new, empty table, which nobody sees until a commit on it."""
+
+    def commit(self, commit: TableCommit) -> Metadata:
+        """Raises `Conflict` if the table has moved on."""
+
+    def commit_together(self, commits: Sequence[TableCommit]) -> list[Metadata] | None:
+        """All or none. None, with nothing done, if this catalog cannot."""
+
+    def storage(self, table: TableName) -> Storage: ...
+
+    def likely_location(self, table: TableName) -> str:
+        """Where a table that does not exist yet would lie."""
+
+    def where(self, namespaces: Sequence[str], example: TableName | None) -> str: ...
+
+    def masked(self, text: str) -> str:
+        """Without any credential that this catalog was given or has been sent."""
+
+    def close(self) -> None: ...

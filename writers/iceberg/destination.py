@@ -1,0 +1,90 @@
+"""Iceberg catalogs as destinations: a local one in a folder, or a REST catalog."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from oplog.disk import Disk
+from oplog.errors import OplogError
+from oplog.model import DEFAULT_SCHEMA
+from writers.destination import Destination
+from writers.iceberg.settings import checked_settings
+
+if TYPE_CHECKING:
+    from writers.iceberg.writer import IcebergWriter
+
+
+class LocalIceberg(Destination, frozen=True):
+    folder: str
+
+    @property
+    def label(self) -> str:
+        return f"iceberg:{self.folder}"
+
+    @property
+    def local_path(self) -> Path | None:
+        return Path(self.folder)
+
+    @property
+    def is_shared(self) -> bool:
+        return False
+
+    @property
+    def coalesces(self) -> bool:
+        return False
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        return ()
+
+    def open(self, log_id: str, scratch: Path, disk: Disk | None = None, *, read_only: bool = False) -> "IcebergWriter":
+        from writers.iceberg.catalog.local import CATALOG_FILE, LocalCatalog
+        from writers.iceberg.writer import IcebergWriter
+
+        if read_only and not Path(self.folder, CATALOG_FILE).exists():
+            raise OplogError(f"there is no destination at {self.label}. Check the path.")
+        return IcebergWriter(partial(LocalCatalog, Path(self.folder)), DEFAULT_SCHEMA, log_id, scratch)
+
+
+class RestCatalog(Destination, frozen=True):
+    """`settings` are checked and have their variables filled in. They hold the `credentials`."""
+
+    address: str
+    settings: dict[str, str]
+    credentials: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"RestCatalog({self.label!r})"
+
+    @property
+    def label(self) -> str:
+        return self.address
+
+    @property
+    def local_path(self) -> Path | None:
+        return None
+
+    @property
+    def is_shared(self) -> bool:
+        return True
+
+    @property
+    def coalesces(self) -> bool:
+        return False
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        return self.credentials
+
+    def open(self, log_id: str, scratch: Path, disk: Disk | None = None, *, read_only: bool = False) -> "IcebergWriter":
+        from writers.iceberg.catalog.rest import RestClient
+        from writers.iceberg.writer import IcebergWriter
+
+        catalog = partial(RestClient, self.settings, self.secrets)
+        return IcebergWriter(catalog, self.settings["namespace"], log_id, scratch)
+
+
+def checked_catalog(given: Mapping[str, Any], environment: Mapping[str, str]) -> RestCatalog:
+    """From the content of a destination file."""
+    return RestCatalog(*checked_settings(given, environment))

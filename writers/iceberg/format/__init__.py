@@ -1,0 +1,1 @@
+"""The files and the metadata that the Iceberg specification defines."""

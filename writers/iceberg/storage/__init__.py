@@ -1,0 +1,1 @@
+"""Where a table's files lie: on this machine, or in S3."""

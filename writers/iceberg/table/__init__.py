@@ -1,0 +1,1 @@
+"""Reads one version of a table, and drafts the next."""

@@ -1,0 +1,187 @@
+"""Writes the files of one table's next version, and gathers the updates that would commit it."""
+
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import count
+from uuid import uuid4
+
+import pyarrow as pa
+from pyiceberg.manifest import DataFileContent
+from pyroaring import BitMap
+
+from oplog.errors import OplogError
+from writers.iceberg.catalog.protocol import Catalog
+from writers.iceberg.format import manifests, parquet, schemas
+from writers.iceberg.format.manifests import FileEntry, Manifest, row_count
+from writers.iceberg.format.metadata import MAIN, Json, TableCommit, now_ms
+from writers.iceberg.table import compaction
+from writers.iceberg.table.data_file import DataFile
+from writers.iceberg.table.table import ENGINE, Table
+from writers.protocol import TableChange
+
+# A manifest with fewer files is merged into the next one that is written.
+FULL_MANIFEST_FILES = 100
+
+
+class Draft:
+    """`table` is the version that the updates so far would give."""
+
+    def __init__(self, base: Table) -> None:
+        self.base = self.table = base
+        self._updates: list[Json] = []
+        self._written: list[str] = []
+        self._id = uuid4()
+        self._numbers = count()
+
+    def put(self, change: TableChange, checkpoint: int) -> None:
+        """Always makes a snapshot, even of no rows: a commit can require one to be current, but not a property."""
+        self._update(schemas.reshaping(change.table, self.table.metadata, change.shape), self.table.listed)
+        snapshot = self._next_snapshot()
+        if change.replaces_all:
+            added, removed = list[FileEntry](), self.table.entries
+        else:
+            added, removed = self._delete(self.table.find(change.shape.key, change.rows), snapshot)
+        operation = "overwrite" if added or removed else "append"
+        added += self._write_rows(change.rows, snapshot)
+        self._add_snapshot(snapshot, {"operation": operation, "oplog.checkpoint": str(checkpoint)}, added, removed)
+        self.compact(compaction.as_it_goes(self.table))
+
+    def compact(self, files: Sequence[DataFile]) -> None:
+        """In a snapshot of its own, which tells readers of changes that no row has changed."""
+        if files:
+            self.table.storage.flush()
+            snapshot = self._next_snapshot()
+            added = self._write_rows(self.table.scan(files, self.table.shape.arrow_schema), snapshot)
+            removed = [*(file.entry for file in files), *self._needless_delete_files(files)]
+            self._add_snapshot(snapshot, {"operation": "replace"}, added, removed)
+
+    def as_commit(self, *more_updates: Json) -> TableCommit:
+        return TableCommit(self.base.name, self.base.metadata, [*self._updates, *more_updates])
+
+    @contextmanager
+    def discarding_on_failure(self) -> Iterator[None]:
+        """For as long as no catalog has been sent it."""
+        try:
+            yield
+        except Exception:
+            with suppress(OSError, OplogError):
+                self.table.storage.delete(self._written)
+            raise
+
+    def discard_unless_in(self, catalog: Catalog) -> None:
+        """After a refusal. A commit that a gateway sent twice is refused too, so the table has the last word."""
+        with suppress(OSError, OplogError):
+            now, (*_, ours) = catalog.load(self.base.name), self.table.metadata.version
+            if not now or all(snapshot["snapshot-id"] != ours for snapshot in now.snapshots):
+                self.table.storage.delete(self._written)
+
+    def _delete(self, rows_by_file: dict[DataFile, BitMap], snapshot: Json) -> tuple[list[FileEntry], list[FileEntry]]:
+        """The files to add and to remove. Each data file keeps one delete file, which replaces the one before."""
+        rows_by_file = {
+            file: BitMap() for file in self.table.data_files if self._shares_a_delete_file(file)
+        } | rows_by_file
+        added, removed = [], self._needless_delete_files(rows_by_file)
+        for file, rows in rows_by_file.items():
+            rows = rows | self.table.deleted(file)
+            if len(rows) == file.row_count:
+                removed.append(file.entry)
+                continue
+            encoded = parquet.delete_file(file.entry.location, rows)
+            location = self._write(f"data/{next(self._numbers):05}-{self._id}-deletes.parquet", encoded.content)
+            self.table.known.deleted_rows[location] = {file.entry.location: rows}
+            added.append(FileEntry.new(DataFileContent.POSITION_DELETES, location, encoded, snapshot))
+        return added, removed
+
+    def _shares_a_delete_file(self, file: DataFile) -> bool:
+        """Another writer's may span data files. It is split up, or rows would be counted as deleted twice."""
+        return any(len(self.table.targets(entry)) > 1 for entry in self.table.delete_files.get(file.entry.location, ()))
+
+    def _needless_delete_files(self, superseded: Iterable[DataFile]) -> list[FileEntry]:
+        table = self.table
+        needy = {file.entry.location for file in set(table.data_files).difference(superseded)}
+        return [entry for entry in table.entries if not entry.is_data and needy.isdisjoint(table.targets(entry))]
+
+    def _write_rows(self, batches: Iterable[pa.RecordBatch], snapshot: Json) -> list[FileEntry]:
+        entries = []
+        for encoded in parquet.data_files(batches, self.table.metadata.schema):
+            location = self._write(f"data/{next(self._numbers):05}-{self._id}.parquet", encoded.content)
+            entries.append(FileEntry.new(DataFileContent.DATA, location, encoded, snapshot))
+        return entries
+
+    def _next_snapshot(self) -> Json:
+        metadata, snapshot_id = self.table.metadata, secrets.randbits(63)
+        snapshot = {
+            "snapshot-id": snapshot_id,
+            "sequence-number": metadata.json["last-sequence-number"] + 1,
+            "schema-id": metadata.schema["schema-id"],
+        }
+        return snapshot | ({"parent-snapshot-id": metadata.snapshot["snapshot-id"]} if metadata.snapshot else {})
+
+    def _add_snapshot(
+        self, snapshot: Json, summary: Json, added: Sequence[FileEntry], removed: Sequence[FileEntry]
+    ) -> None:
+        listed = [manifest for is_data in (True, False) for manifest in self._list(is_data, snapshot, added, removed)]
+        snapshot_id, json = snapshot["snapshot-id"], self.table.metadata.json
+        name = f"metadata/snap-{snapshot_id}-0-{self._id}.avro"
+        live = [entry for manifest in listed for entry in manifest.entries]
+        snapshot = snapshot | {
+            # Readers order snapshots by time, whichever machine's clock is ahead.
+            "timestamp-ms": max(now_ms(), json["last-updated-ms"] + 1),
+            "manifest-list": self._write(name, manifests.encode_list(snapshot, listed)),
+            "summary": summary | ENGINE | _counts(added, removed, live),
+        }
+        ref = (json.get("refs") or {}).get(MAIN, {}) | {"type": "branch", "snapshot-id": snapshot_id}
+        self._update(
+            [{"action": "add-snapshot", "snapshot": snapshot}, {"action": "set-snapshot-ref", "ref-name": MAIN} | ref],
+            listed,
+        )
+
+    def _list(
+        self, is_data: bool, snapshot: Json, added: Sequence[FileEntry], removed: Sequence[FileEntry]
+    ) -> list[Manifest]:
+        """The snapshot's manifests of one kind: those that stay as they are, and one for everything else."""
+        old = [manifest for manifest in self.table.manifests if manifest.is_data == is_data and manifest.entries]
+        added, removed = ([entry for entry in entries if entry.is_data == is_data] for entries in (added, removed))
+        if not added and not removed:
+            return old
+        gone = {entry.location for entry in removed}
+        kept, existing = [], []
+        for manifest in old:
+            staying = [entry for entry in manifest.entries if entry.location not in gone]
+            if len(staying) == len(manifest.entries) >= FULL_MANIFEST_FILES:
+                kept.append(manifest)
+            else:
+                existing += staying
+        metadata, name = self.table.metadata, f"metadata/{self._id}-m{next(self._numbers)}.avro"
+        location = f"{metadata.location}/{name}"
+        manifest, content = manifests.encode_manifest(location, metadata, snapshot, added, existing, removed)
+        self._write(name, content)
+        return [*kept, manifest]
+
+    def _update(self, updates: Sequence[Json], listed: Sequence[Manifest] | None) -> None:
+        if updates:
+            self._updates += updates
+            self.table = replace(self.table, metadata=self.table.metadata.updated(updates), listed=listed)
+
+    def _write(self, name: str, content: bytes | pa.Buffer) -> str:
+        location = f"{self.table.metadata.location}/{name}"
+        self._written.append(location)
+        self.table.storage.write(location, content)
+        return location
+
+
+def _counts(added: Sequence[FileEntry], removed: Sequence[FileEntry], live: Sequence[FileEntry]) -> dict[str, str]:
+    """The summary's standard figures. Some engines answer count(*) from the totals alone."""
+    counts = {"total-equality-deletes": 0, "total-files-size": sum(entry.file.file_size_in_bytes for entry in live)}
+    for for_data, for_deletes, entries in (
+        ("added", "added", added),
+        ("deleted", "removed", removed),
+        ("total", "total", live),
+    ):
+        data, deletes = [entry for entry in entries if entry.is_data], [entry for entry in entries if not entry.is_data]
+        counts[f"{for_data}-data-files"], counts[f"{for_data}-records"] = len(data), row_count(data)
+        counts[f"{for_deletes}-delete-files"] = len(deletes)
+        counts[f"{for_deletes}-position-deletes"] = row_count(deletes)
+    return {name: str(number) for name, number in counts.items() if number or name.startswith("total")}

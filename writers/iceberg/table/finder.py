@@ -1,0 +1,135 @@
+"""Finds where keys are stored: which rows of which data files."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyiceberg.conversions import from_bytes
+from pyiceberg.types import IcebergType, PrimitiveType
+from pyroaring import BitMap
+
+from writers import sql
+from writers.iceberg.format.row_numbers import as_array, as_bitmap
+from writers.iceberg.table import key_index
+from writers.iceberg.table.cache import Cache
+from writers.iceberg.table.data_file import Columns, DataFile
+from writers.spool import Spool
+
+_MEMORY_LIMIT = "700MB"
+# An index costs about as much as this many scans, so a sync with a checkpoint or two builds none.
+_SCANS_BEFORE_INDEXING = 2
+_INDEXED_ROWS_MIN = 8192
+_INDEXED_ROWS_A_KEY_MIN = 4
+
+
+class Finder:
+    """Files are ruled out by their bounds, and rows by an index. One join on the keys then settles what is left."""
+
+    def __init__(self, scratch: Path) -> None:
+        self.cache = Cache(scratch)
+        self._scratch = scratch
+        self._scans: Counter[str] = Counter()
+        self._indexes: WeakKeyDictionary[DataFile, tuple[Columns, pa.Table | None]] = WeakKeyDictionary()
+
+    def find(self, files: Iterable[DataFile], key: Columns, bound_type: str, keys: Spool) -> dict[DataFile, BitMap]:
+        """Deleted rows are found too. `key` has the types of `keys`, and `bound_type` is its first column's."""
+        files = _within_bounds(list(files), key, bound_type, keys)
+        if not files:
+            return {}
+        names, width = [field.name for _, field in key], len(key)
+        is_indexed = [self._index(file, key, len(keys)) is not None for file in files]
+        hashes = self._hashes(keys, names) if any(is_indexed) else None
+        candidates = self._numbered(
+            key,
+            (
+                (place, file, key_index.suggest(self._indexes[file][1], hashes) if is_indexed[place] else None)
+                for place, file in enumerate(files)
+            ),
+        )
+        equal = " and ".join(f"keys.c{place} = stored.c{place}" for place in range(width))
+        query = f"select c{width + 1}, list(c{width}) from stored semi join keys on {equal} group by all"
+        with sql.registered(self._connection, stored=candidates.scannable(), keys=keys.scannable(names)):
+            places, rows = pa.table(self._connection.sql(query)).columns
+        return {files[place.as_py()]: as_bitmap(found.values) for place, found in zip(places, rows, strict=True)}
+
+    def repeated_key(self, key: Columns, keys: Iterable[pa.RecordBatch]) -> tuple[str, ...] | None:
+        """As text, one that comes more than once, if any does."""
+        rows = Spool(pa.schema(field for _, field in key), self._scratch, keys)
+        columns = [f"c{place}" for place in range(len(key))]
+        shown = ", ".join(f"{column}::varchar" for column in columns)
+        query = f"select {shown} from keys group by {', '.join(columns)} having count(*) > 1 limit 1"
+        with sql.registered(self._connection, keys=rows.scannable()):
+            return next(iter(self._connection.sql(query).fetchall()), None)
+
+    def close(self) -> None:
+        if "_connection" in self.__dict__:
+            self.__dict__.pop("_connection").close()
+
+    def _index(self, file: DataFile, key: Columns, key_count: int) -> pa.Table | None:
+        if file.row_count < max(_INDEXED_ROWS_MIN, _INDEXED_ROWS_A_KEY_MIN * key_count):
+            return None
+        if file not in self._indexes or self._indexes[file][0] != key:
+            self._scans[file.entry.location] += 1
+            if self._scans[file.entry.location] <= _SCANS_BEFORE_INDEXING:
+                return None
+            numbered = self._numbered(key, [(0, file, None)])
+            index = key_index.build(self._connection, numbered.scannable(numbered.schema.names[:-1]), file.row_count)
+            self._indexes[file] = key, self.cache.keep(index)
+        return self._indexes[file][1]
+
+    def _hashes(self, keys: Spool, names: Sequence[str]) -> pa.Array:
+        with sql.registered(self._connection, keys=keys.scannable(names)):
+            hashes = pa.table(self._connection.sql(f"select {key_index.hash_of(len(names))} from keys"))
+        return hashes.column(0).combine_chunks()
+
+    def _numbered(self, key: Columns, chosen: Iterable[tuple[int, DataFile, BitMap | None]]) -> Spool:
+        """The keys in those rows of each file, or in all, and after them the row's number and the file's."""
+        types = [*(field.type for _, field in key), pa.uint32(), pa.int32()]
+        schema = pa.schema((str(place), arrow_type) for place, arrow_type in enumerate(types))
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            for place, file, rows in chosen:
+                numbers = pa.arange(0, file.row_count).cast(pa.uint32()) if rows is None else as_array(rows)
+                pieces = file.take(key, rows)
+                if rows:
+                    pieces = iter([pa.concat_tables(pieces).combine_chunks()])
+                for batch in (batch for piece in pieces for batch in piece.to_batches()):
+                    places = pa.repeat(pa.scalar(place, pa.int32()), len(batch))
+                    yield pa.RecordBatch.from_arrays([*batch.columns, numbers[: len(batch)], places], schema=schema)
+                    numbers = numbers[len(batch) :]
+
+        return Spool(schema, self._scratch, batches())
+
+    @cached_property
+    def _connection(self) -> sql.Connection:
+        return sql.connect(self._scratch, _MEMORY_LIMIT)
+
+
+def _within_bounds(files: list[DataFile], key: Columns, bound_type: str, keys: Spool) -> list[DataFile]:
+    """Those whose bounds overlap the keys'. Sources mostly emit in key order, and then none does."""
+    if not files or not keys:
+        return []
+    field_id, field = key[0]
+    ends = [_comparable(end) for batch in keys for end in pc.min_max(batch[field.name]).values()]
+    least, greatest, kind = min(ends), max(ends), IcebergType.model_validate(bound_type)
+    assert isinstance(kind, PrimitiveType)
+
+    def may_hold_one(file: DataFile) -> bool:
+        lower = (file.entry.file.lower_bounds or {}).get(field_id)
+        upper = (file.entry.file.upper_bounds or {}).get(field_id)
+        return not (
+            (lower is not None and from_bytes(kind, lower) > greatest)
+            or (upper is not None and from_bytes(kind, upper) < least)
+        )
+
+    return list(filter(may_hold_one, files))
+
+
+def _comparable(value: pa.Scalar) -> Any:
+    """As pyiceberg decodes a bound."""
+    return value.value if pa.types.is_temporal(value.type) else value.as_py()

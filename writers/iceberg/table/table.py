@@ -1,0 +1,162 @@
+"""One version of a table: its shape, its files, and the rows in them."""
+
+import json
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import pyarrow as pa
+from pyiceberg.manifest import DataFileContent, FileFormat
+from pyroaring import BitMap
+
+from oplog.model import TableName
+from writers import sql
+from writers.iceberg.format import manifests, parquet, schemas
+from writers.iceberg.format.manifests import FileEntry, Manifest
+from writers.iceberg.format.metadata import Metadata
+from writers.iceberg.format.row_numbers import as_bitmap
+from writers.iceberg.storage.files import Storage
+from writers.iceberg.table.data_file import Columns, DataFile
+from writers.iceberg.table.finder import Finder
+from writers.protocol import Shape
+from writers.spool import Spool
+
+ENGINE = {"engine-name": "oplog"}
+
+
+@dataclass
+class Known:
+    """What has been read of a table's files, by location. Files never change, so all versions share it."""
+
+    manifests: dict[str, Manifest] = field(default_factory=dict)
+    data_files: dict[str, DataFile] = field(default_factory=dict)
+    deleted_rows: dict[str, dict[str, BitMap]] = field(default_factory=dict)
+
+    def keep_only(self, live: Sequence[Manifest]) -> None:
+        locations = {entry.location for manifest in live for entry in manifest.entries}
+        self.manifests = {manifest.listing.manifest_path: manifest for manifest in live}
+        self.data_files = {place: file for place, file in self.data_files.items() if place in locations}
+        self.deleted_rows = {place: rows for place, rows in self.deleted_rows.items() if place in locations}
+
+
+@dataclass
+class Table:
+    """Nothing is read until it is needed. `listed` are the current snapshot's manifests, if they are at hand."""
+
+    name: TableName
+    metadata: Metadata
+    storage: Storage
+    finder: Finder
+    known: Known
+    listed: Sequence[Manifest] | None = None
+
+    @cached_property
+    def shape(self) -> Shape:
+        """Raises `Unloadable` unless we can merge into the table."""
+        shape, snapshot = schemas.shape_of(self.name, self.metadata), self.metadata.snapshot
+        if snapshot and not ENGINE.items() <= (snapshot.get("summary") or {}).items():
+            self._check_what_others_wrote(shape)
+        return shape
+
+    def check(self) -> Shape:
+        """Refuses a table that we cannot merge into, for callers that have no other use for its shape."""
+        return self.shape
+
+    @property
+    def manifests(self) -> Sequence[Manifest]:
+        if self.listed is None:
+            snapshot = self.metadata.snapshot
+            self.listed = [
+                self.known.manifests.get(listing.manifest_path) or manifests.read_manifest(self.storage, listing)
+                for listing in (manifests.read_list(self.storage, snapshot) if snapshot else ())
+            ]
+            self.known.keep_only(self.listed)
+        return self.listed
+
+    @cached_property
+    def entries(self) -> list[FileEntry]:
+        return [entry for manifest in self.manifests for entry in manifest.entries]
+
+    @cached_property
+    def data_files(self) -> list[DataFile]:
+        """Oldest first."""
+        entries = sorted((entry for entry in self.entries if entry.is_data), key=lambda entry: entry.sequence_number)
+        known = self.known.data_files
+        for entry in entries:
+            if entry.location not in known:
+                known[entry.location] = DataFile(entry, self.storage, self.finder.cache, self._mapped_ids)
+        return [known[entry.location] for entry in entries]
+
+    @cached_property
+    def delete_files(self) -> dict[str, list[FileEntry]]:
+        """By the location of a data file that they delete from."""
+        found: dict[str, list[FileEntry]] = {}
+        for entry in self.entries:
+            for location in () if entry.is_data else self.targets(entry):
+                found.setdefault(location, []).append(entry)
+        return found
+
+    def targets(self, delete_file: FileEntry) -> Collection[str]:
+        bounds = delete_file.file.lower_bounds, delete_file.file.upper_bounds
+        lower, upper = ((bound or {}).get(parquet.DELETED_PATH_ID) for bound in bounds)
+        return [lower.decode()] if lower and lower == upper else self._deleted_by(delete_file).keys()
+
+    def deleted(self, file: DataFile) -> BitMap:
+        location, rows = file.entry.location, BitMap()
+        for entry in self.delete_files.get(location, ()):
+            if entry.sequence_number >= file.entry.sequence_number:
+                rows |= self._deleted_by(entry).get(location, BitMap())
+        return rows
+
+    def columns(self, schema: pa.Schema) -> Columns:
+        ids = schemas.field_ids(self.metadata)
+        return tuple((ids[column.name], column) for column in schema)
+
+    def find(self, key: Sequence[str], keys: Spool) -> dict[DataFile, BitMap]:
+        """The live rows that have one of the keys."""
+        columns = self.columns(pa.schema(map(keys.schema.field, key)))
+        bound_type = next(column["type"] for column in self.metadata.schema["fields"] if column["name"] == key[0])
+        found = self.finder.find(self.data_files, columns, bound_type, keys)
+        return {file: live for file, rows in found.items() if (live := rows - self.deleted(file))}
+
+    def scan(self, files: Iterable[DataFile], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        """The live rows of those files."""
+        columns = self.columns(schema)
+        for file in files:
+            for piece in file.scan(columns, without=self.deleted(file)):
+                yield from piece.to_batches(sql.BATCH_ROWS)
+
+    def read(self, keys: Spool | None) -> Iterator[pa.RecordBatch]:
+        if keys is None:
+            yield from self.scan(self.data_files, self.shape.arrow_schema)
+            return
+        columns = self.columns(self.shape.arrow_schema)
+        found = self.find(self.shape.key, keys)
+        for group in parquet.row_groups(piece for file, rows in found.items() for piece in file.take(columns, rows)):
+            yield from group.combine_chunks().to_batches(sql.BATCH_ROWS)
+
+    def _deleted_by(self, delete_file: FileEntry) -> Mapping[str, BitMap]:
+        known = self.known.deleted_rows
+        if delete_file.location not in known:
+            rows = parquet.deleted_rows(self.storage.read(delete_file.location))
+            known[delete_file.location] = {location: as_bitmap(numbers) for location, numbers in rows.items()}
+        return known[delete_file.location]
+
+    @cached_property
+    def _mapped_ids(self) -> dict[str, int]:
+        mapping = json.loads(self.metadata.properties.get("schema.name-mapping.default", "[]"))
+        return {name: column["field-id"] for column in mapping if "field-id" in column for name in column["names"]}
+
+    def _check_what_others_wrote(self, shape: Shape) -> None:
+        compact = "Compact it with the engine that wrote it, or drop it"
+        if any(manifest.listing.partitions and manifest.entries for manifest in self.manifests):
+            schemas.refuse(self.name, "it has partitioned files", compact)
+        if any(entry.file.content == DataFileContent.EQUALITY_DELETES for entry in self.entries):
+            schemas.refuse(self.name, "it has equality deletes", compact)
+        if any(FileFormat(entry.file.file_format) != FileFormat.PARQUET for entry in self.entries):
+            schemas.refuse(self.name, "it has files that are not Parquet")
+        # Iceberg does not enforce a key, and a row that we put would silently replace all that share one.
+        key = pa.schema(map(shape.arrow_schema.field, shape.key))
+        if key and (repeated := self.finder.repeated_key(self.columns(key), self.scan(self.data_files, key))):
+            shown = ", ".join(f"{name} = {value}" for name, value in zip(shape.key, repeated, strict=True))
+            schemas.refuse(self.name, f"it has several rows with the key {shown}", "Remove the extra rows")
