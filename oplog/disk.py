@@ -1,6 +1,8 @@
 """Every durable write goes through here, so that a test can stand in a disk that fails."""
 
 import os
+from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 from typing import BinaryIO
 
@@ -57,12 +59,16 @@ class Disk:
     def replace(self, path: Path, data: bytes) -> None:
         """After a crash the file holds its old bytes or these; once this returns, these."""
         partial = path.with_name(f".{path.name}.partial")
-        self.remove(partial)
-        file = self.open(partial)
-        try:
-            file.write(0, data)
-            file.sync()
-        finally:
-            file.close()
+        self.write_new(partial, [data])
         self.rename(partial, path)
         self.sync_folder(path.parent)
+
+    def write_new(self, path: Path, chunks: Iterable[bytes]) -> None:
+        """Its bytes are durable once this returns. Its name is not, until its folder is synced."""
+        self.remove(path)
+        with closing(self.open(path)) as file:
+            offset = 0
+            for chunk in chunks:
+                file.write(offset, chunk)
+                offset += len(chunk)
+            file.sync()

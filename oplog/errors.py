@@ -13,6 +13,10 @@ class Conflict(Unavailable):
     """Someone else committed first, and nothing of ours was applied: reload, and fold again."""
 
 
+class Held(Unavailable):
+    """Another program, such as a DuckDB shell, has the destination open and keeps us out."""
+
+
 class Unloadable(OplogError):
     """The destination can never take this checkpoint. `row` is the offending row as JSON, if there is one."""
 

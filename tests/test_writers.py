@@ -47,10 +47,15 @@ class Session:
     def change(self, table, shape, *rows, replaces_all=False):
         return TableChange(self.name(table), shape, as_rows(shape, rows), replaces_all)
 
-    def commit(self, *changes, options=""):
+    def commit(self, *changes, options="", to=None, dropped="", adopted=""):
+        """`dropped` and `adopted` have a letter for each table."""
         previous = self.writer.contents().position
-        position = Position(previous.number + 1, f"hash {previous.number + 1}")
-        return self.writer.commit(ChangeSet(previous, position, "fivetran", options, changes))
+        position = to or Position(previous.number + 1, f"hash {previous.number + 1}")
+        named = (frozenset(map(self.name, names)) for names in (dropped, adopted))
+        return self.writer.commit(ChangeSet(previous, position, "fivetran", options, changes, *named))
+
+    def letters(self, field):
+        return "".join(sorted(table.name for table in getattr(self.writer.contents(), field)))
 
     def put(self, *change, **options):
         return self.commit(self.change(*change, **options))
@@ -89,7 +94,8 @@ def test_a_commit_keeps_its_tables_position_naming_and_options(opened):
     elsewhere = TableName(f"{session.writer.default_schema}_sales", "u")
     changes = session.change("t", PLAIN, (1, "a")), session.change(elsewhere, PLAIN)
     assert session.commit(*changes, options="--table 'it'") == Position(1, "hash 1")
-    expected = Contents(Position(1, "hash 1"), "fivetran", "--table 'it'", frozenset({session.name("t"), elsewhere}))
+    tables = frozenset({session.name("t"), elsewhere})
+    expected = Contents(Position(1, "hash 1"), "fivetran", "--table 'it'", tables, own=tables)
     assert session.writer.contents() == expected
     session = opened()
     assert session.writer.contents() == expected
@@ -105,6 +111,54 @@ def test_each_log_has_its_own_position_and_shares_the_tables(opened):
     session = opened("a")
     assert session.writer.contents().position.number == 1
     assert session.rows("t") == [(1, "a"), (2, "b"), (3, "b")]
+
+
+def test_a_table_says_whether_it_has_rows_from_elsewhere(opened):
+    first = opened("a")
+    first.commit(*(first.change(name, PLAIN, (1, "a")) for name in "stu"))
+    second = opened("b")
+    second.commit(*(second.change(name, PLAIN, (2, "b")) for name in "tvw"))
+    assert (second.letters("own"), second.letters("mixed")) == ("tvw", "t")
+    second.commit(adopted="v")
+    second.put("v", PLAIN, (3, "b"))
+    assert second.letters("mixed") == opened("b").letters("mixed") == "tv"
+    first = opened("a")
+    assert (first.letters("own"), first.letters("mixed")) == ("stu", "t")
+
+
+def test_a_move_replaces_and_drops_tables_and_may_lower_the_position(opened):
+    session = opened()
+    session.put("s", PLAIN, (1, "kept"))
+    session.put("t", Shape({"v": STRING, "id": LONG, "extra": DOUBLE}, ("v",)), ("a", 2**40, 0.5))
+    session.put("u", PLAIN, (1, "a"))
+    session.commit(session.change("t", PLAIN, (1, "b"), replaces_all=True), to=Position(2, "other"), dropped="u")
+    for is_reopened in (False, True):
+        session = opened() if is_reopened else session
+        contents = session.writer.contents()
+        assert (contents.position, contents.ahead, session.letters("tables")) == (Position(2, "other"), {}, "st")
+        assert list(session.writer.shape(session.name("t")).columns.items()) == list(PLAIN.columns.items())
+        assert (session.rows("s"), session.rows("t")) == ([(1, "kept")], [(1, "b")])
+    session.put("u", PLAIN, (2, "new"))
+    session = opened()
+    assert (session.writer.contents().position.number, session.rows("u"), session.letters("mixed")) == (
+        3,
+        [(2, "new")],
+        "",
+    )
+
+
+def test_a_move_that_only_drops_keeps_its_position_and_a_rebuild_stays_where_it_was(opened):
+    session = opened()
+    session.put("s", PLAIN, (1, "a"))
+    session.put("t", PLAIN, (1, "a"))
+    assert session.commit(to=Position(1, "back"), dropped="t") == Position(1, "back")
+    session = opened()
+    session.commit(*(session.change(name, PLAIN, (2, "b"), replaces_all=True) for name in "su"), to=Position(1, "back"))
+    session = opened()
+    assert (session.writer.contents().position, session.writer.contents().ahead) == (Position(1, "back"), {})
+    assert (session.letters("own"), session.rows("s"), session.rows("u")) == ("su", [(2, "b")], [(2, "b")])
+    assert session.commit(dropped="su") == opened().writer.contents().position
+    assert opened().letters("tables") == ""
 
 
 def test_a_commit_that_changes_no_table_moves_the_position(opened):

@@ -29,9 +29,10 @@ class Shape:
 class TableChange:
     """Give `table` this shape, creating it if need be, and put `rows` in place of the stored rows with their keys.
 
-    The rows are whole, have `shape.arrow_schema`, and have keys that are unique and not NULL. Unless `replaces_all`,
-    the key is the stored one, and the shape differs from the stored one only by columns added at the end and by
-    widenings that change no value: among the integers, FLOAT to DOUBLE, more DECIMAL digits at the same scale.
+    The rows are whole, have `shape.arrow_schema`, and have keys that are unique and not NULL. With `replaces_all` they
+    are all of the table's rows, and the shape may be any: columns may go, narrow or change places. Otherwise the key
+    is the stored one, and the shape differs from the stored one only by columns added at the end and by widenings
+    that change no value: among the integers, FLOAT to DOUBLE, and more DECIMAL digits at the same scale.
     """
 
     table: TableName
@@ -42,28 +43,40 @@ class TableChange:
 
 @dataclass(frozen=True)
 class ChangeSet:
-    """One commit. It takes the destination from `previous` to `position`, or fails if it is no longer there."""
+    """One commit. It takes the destination from `previous` to `position`, or fails if it is no longer there.
+
+    `position` may be any: a move to another line can lower the number, and rebuilding a table leaves it as it was.
+    `dropped` tables go. `adopted` ones, changed or not, count from now on as having rows from elsewhere.
+    """
 
     previous: Position
     position: Position
     naming: Naming
     replay_options: str
     tables: Sequence[TableChange]
+    dropped: frozenset[TableName] = frozenset()
+    adopted: frozenset[TableName] = frozenset()
 
 
 @dataclass(frozen=True)
 class Contents:
-    """What a destination holds of one log.
-
-    `position` is that of the last whole commit. `ahead` has the tables that a half-made later commit did reach,
-    which only a catalog that commits table by table can have.
-    """
+    """What a destination holds of one log. `position` is that of the last whole commit."""
 
     position: Position = field(default_factory=Position)
     naming: Naming | None = None
     replay_options: str = ""
     tables: frozenset[TableName] = frozenset()
+    # The tables that this log has written.
+    own: frozenset[TableName] = frozenset()
+    # Those of `own` with rows from elsewhere: they had rows before this log came, another log has written them too,
+    # or they were adopted.
+    mixed: frozenset[TableName] = frozenset()
+    # Those of `own` that another engine has taken back to before our last commit on them.
+    rolled_back: frozenset[TableName] = frozenset()
+    # The tables that a half-made later commit did reach. Only a catalog that commits table by table can have any.
     ahead: Mapping[TableName, Position] = field(default_factory=dict)
+    # Those of `tables` that cannot be read, each with the cause. Their positions are not counted in `position`.
+    unreadable: Mapping[TableName, str] = field(default_factory=dict)
 
 
 class Writer(Protocol):
@@ -87,7 +100,7 @@ class Writer(Protocol):
     def commit(self, changes: ChangeSet) -> Position:
         """Apply all of it or none, durably, and return the position that the destination now shows.
 
-        That is `changes.previous` if no table changed and the destination has nowhere else to keep a position.
+        A destination that keeps its position in its tables has none while it has no table of this log.
         """
 
     def check_files(self, files: Sequence[tuple[TableName, str]]) -> None:
@@ -95,6 +108,15 @@ class Writer(Protocol):
 
     def put_file(self, table: TableName, path: str, chunks: Iterable[bytes]) -> None:
         """Place an upload, whole and durably, over any earlier one at that path."""
+
+    def read_file(self, table: TableName, path: str) -> Iterator[bytes] | None:
+        """An upload's bytes, or None if there is none at that path."""
+
+    def remove_file(self, table: TableName, path: str) -> None:
+        """Remove an upload durably, if it is there."""
+
+    def let_go(self) -> None:
+        """Release whatever keeps other programs out of the destination, until the next call."""
 
     def where(self, tables: Sequence[TableName]) -> str:
         """One line that says where these tables are and how to open them."""

@@ -3,7 +3,8 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from oplog.disk import Disk
@@ -11,6 +12,7 @@ from oplog.errors import Unloadable
 
 _NAME_BYTES_MAX = 255
 _PATH_BYTES_MAX = 1000
+_CHUNK_BYTES = 2 << 20
 _UNSAFE = re.compile(r'[/\\\x00-\x1f<>:"|?*]|[. ]$' if os.name == "nt" else r"[/\\\x00]")
 
 
@@ -47,18 +49,35 @@ def check_local(targets: Sequence[tuple[Path, Sequence[str]]]) -> None:
         raise Unloadable(f"cannot upload to {target}: {cause}. Give the file another path.")
 
 
-def put_local(root: Path, parts: Sequence[str], chunks: Iterable[bytes]) -> None:
+def put_local(root: Path, parts: Sequence[str], chunks: Iterable[bytes], disk: Disk) -> None:
     """Writes the file beside its place and renames it in, so that it is never seen in part."""
     check_local([(root, parts)])
     target = root.joinpath(*parts)
-    target.parent.mkdir(parents=True, exist_ok=True)
+    for folder in reversed(target.parents[: len(parts)]):
+        disk.make_folder(folder)
     # A retry finds the same name, so a crash leaves nothing behind for long.
     partial = target.with_name(f".{hashlib.sha256(target.name.encode()).hexdigest()[:16]}.partial")
-    partial.unlink(missing_ok=True)
-    with partial.open("xb") as file:
-        file.writelines(chunks)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(target)
-    for folder in target.parents[: len(parts) + 1]:
-        Disk().sync_folder(folder)
+    disk.write_new(partial, chunks)
+    disk.rename(partial, target)
+    disk.sync_folder(target.parent)
+
+
+def read_local(root: Path, parts: Sequence[str]) -> Iterator[bytes] | None:
+    def chunks(target: Path) -> Iterator[bytes]:
+        with target.open("rb") as file:
+            yield from iter(lambda: file.read(_CHUNK_BYTES), b"")
+
+    return chunks(target) if (target := root.joinpath(*parts)).is_file() else None
+
+
+def remove_local(root: Path, parts: Sequence[str], disk: Disk) -> None:
+    """Folders that it leaves empty go too, or they would stand in the way of a file of their name."""
+    target = root.joinpath(*parts)
+    folders = target.parents[: len(parts) - 1]
+    if not target.parent.is_dir() or target.is_dir() or any(folder.is_symlink() for folder in folders):
+        return
+    disk.remove(target)
+    disk.sync_folder(target.parent)
+    with suppress(OSError):
+        for folder in folders:
+            folder.rmdir()

@@ -52,12 +52,16 @@ def test_it_fails_on_a_disk_that_ignores_syncs(monkeypatch):
 
 def test_it_fails_without_the_position_check(monkeypatch):
     """The writer knows only of the commits that it has made itself."""
-    contents = DuckDBWriter.contents
+    contents, commit = DuckDBWriter.contents, DuckDBWriter.commit
+
+    def careless(writer, changes):
+        writer.position = commit(writer, replace(changes, previous=contents(writer).position))
+        return writer.position
 
     def forgetful(writer):
         return replace(contents(writer), position=getattr(writer, "position", Position()))
 
     monkeypatch.setattr(DuckDBWriter, "contents", forgetful)
-    monkeypatch.setattr(DuckDBWriter, "_move_position", lambda self, _, c: setattr(self, "position", c.position))
+    monkeypatch.setattr(DuckDBWriter, "commit", careless)
     with pytest.raises(AssertionError, match="applied twice"):
         next(scenarios(0)).check()

@@ -43,6 +43,13 @@ def qualified(table: TableName) -> str:
     return identifier(DATABASE, *table)
 
 
+def check_names(change: TableChange) -> None:
+    if change.table.schema.lower() == OWN_SCHEMA:
+        raise Unloadable(f"the schema {OWN_SCHEMA} is where oplog keeps positions. Use another.")
+    if any("\0" in name for name in (*change.table, *change.shape.columns)):
+        raise Unloadable(f"DuckDB cannot have NUL in a name, as in table {str(change.table)!r}. Rename it.")
+
+
 class Tables:
     """DuckDB locks the file, so what we have read or written of its catalog stays true while it is open."""
 
@@ -72,11 +79,17 @@ class Tables:
         with sql.registered(self.connection, keys=keys.scannable(shape.key)):
             yield from sql.batches(self.connection, f"{query} where {_has_one_of_keys(shape)}", shape.arrow_schema)
 
+    def has_rows(self, table: TableName) -> bool:
+        return bool(self.connection.execute(f"select 1 from {qualified(table)} limit 1").fetchall())
+
+    def drop(self, table: TableName) -> None:
+        self.connection.execute(f"drop table if exists {qualified(table)}")
+        self.names -= {table}
+        self._shapes.pop(table, None)
+
     def apply(self, change: TableChange) -> None:
         table, new = change.table, change.shape
         old = self.shape(table)
-        if any("\0" in name for name in (*table, *new.columns)):
-            raise Unloadable(f"DuckDB cannot have NUL in a name, as in table {str(table)!r}. Rename it.")
         if old is None or change.replaces_all:
             self._create(change, exists=old is not None)
         else:

@@ -10,15 +10,15 @@ import duckdb
 import pyarrow as pa
 
 from oplog.disk import Disk
-from oplog.errors import Conflict, OplogError, Unavailable, Unloadable
+from oplog.errors import Held, OplogError, Unavailable, Unloadable
 from oplog.model import DEFAULT_SCHEMA, Position, TableName
 from writers import sql, uploads
-from writers.duckdb.tables import DATABASE, OWN_SCHEMA, Tables, qualified
+from writers.duckdb.positions import Positions
+from writers.duckdb.tables import DATABASE, Tables, check_names
 from writers.protocol import ChangeSet, Contents, Shape
 from writers.spool import Spool
 from writers.sql import identifier, literal
 
-_POSITIONS = TableName(OWN_SCHEMA, "positions")
 # DuckDB 2 would otherwise write a file that 1.x cannot open, and users open it with whatever they have.
 _STORAGE_VERSION = "v1.0.0"
 _NEVER_LOADABLE = (duckdb.ProgrammingError, duckdb.IntegrityError, duckdb.DataError, duckdb.NotSupportedError)
@@ -31,20 +31,14 @@ class DuckDBWriter:
         self._disk = disk
         self._is_read_only = read_only
         self._path = path
-        self._log_id = literal(log_id)
+        self._log_id = log_id
         self._scratch = scratch
         self._open_tables: Tables | None = None
+        self._positions: Positions | None = None
 
     def contents(self) -> Contents:
         with self._connected() as tables:
-            names = tables.names
-            if _POSITIONS not in names:
-                return Contents(tables=names)
-            query = f"select log_id = {self._log_id}, number, hash, naming, replay_options from {qualified(_POSITIONS)}"
-            rows = sorted(tables.connection.execute(query).fetchall(), reverse=True)
-        is_ours, number, hash, naming, options = rows[0] if rows else (False, 0, "", None, "")
-        position, options = (Position(number, hash), options) if is_ours else (Position(), "")
-        return Contents(position, naming, options, names - {_POSITIONS})
+            return self._positions_in(tables).contents
 
     def shape(self, table: TableName) -> Shape | None:
         with self._connected() as tables:
@@ -57,10 +51,12 @@ class DuckDBWriter:
     def commit(self, changes: ChangeSet) -> Position:
         with self._connected() as tables:
             tables.connection.execute("begin")
-            self._move_position(tables, changes)
             for change in changes.tables:
-                if change.table.schema.lower() == _POSITIONS.schema:
-                    raise Unloadable(f"the schema {_POSITIONS.schema} is where oplog keeps positions. Use another.")
+                check_names(change)
+            self._positions_in(tables).move(changes)
+            for table in changes.dropped:
+                tables.drop(table)
+            for change in changes.tables:
                 tables.apply(change)
             tables.connection.execute("commit")
         return changes.position
@@ -69,7 +65,16 @@ class DuckDBWriter:
         uploads.check_local([self._upload_target(table, path) for table, path in files])
 
     def put_file(self, table: TableName, path: str, chunks: Iterable[bytes]) -> None:
-        uploads.put_local(*self._upload_target(table, path), chunks)
+        uploads.put_local(*self._upload_target(table, path), chunks, self._disk)
+
+    def read_file(self, table: TableName, path: str) -> Iterator[bytes] | None:
+        return uploads.read_local(*self._upload_target(table, path))
+
+    def remove_file(self, table: TableName, path: str) -> None:
+        uploads.remove_local(*self._upload_target(table, path), self._disk)
+
+    def let_go(self) -> None:
+        self.close()
 
     def where(self, tables: Sequence[TableName]) -> str:
         line = f"The data is in {self._path}. Open it with: duckdb {shlex.quote(str(self._path))}"
@@ -77,28 +82,14 @@ class DuckDBWriter:
 
     def close(self) -> None:
         """Rolls back whatever is not committed."""
-        tables, self._open_tables = self._open_tables, None
+        tables, self._open_tables, self._positions = self._open_tables, None, None
         if tables:
             with suppress(duckdb.Error):
                 tables.connection.close()
 
-    def _move_position(self, tables: Tables, changes: ChangeSet) -> None:
-        positions, previous = qualified(_POSITIONS), changes.previous
-        if _POSITIONS not in tables.names:
-            tables.connection.execute(f"""
-                create schema if not exists {identifier(DATABASE, _POSITIONS.schema)};
-                create table {positions} (
-                    log_id varchar, number bigint, hash varchar, naming varchar, replay_options varchar
-                )
-            """)
-            tables.names |= {_POSITIONS}
-        removing = f"delete from {positions} where log_id = {self._log_id} returning number, hash"
-        if Position(*next(iter(tables.connection.execute(removing).fetchall()), ())) != previous:
-            raise Conflict(f"{self._path} is no longer at checkpoint {previous.number}")
-        texts = ", ".join(map(literal, (changes.position.hash, changes.naming, changes.replay_options)))
-        tables.connection.execute(
-            f"insert into {positions} values ({self._log_id}, {changes.position.number}, {texts})"
-        )
+    def _positions_in(self, tables: Tables) -> Positions:
+        self._positions = self._positions or Positions(tables, self._log_id)
+        return self._positions
 
     def _upload_target(self, table: TableName, path: str) -> tuple[Path, list[str]]:
         return self._path.with_name("uploads"), [*map(uploads.safe_part, table), *uploads.safe_parts(path)]
@@ -134,7 +125,8 @@ class DuckDBWriter:
             connection.close()
             is_locked = "lock" in str(error).lower().replace("block", "") or "being used" in str(error)
             advice = "Close the DuckDB shell or program that has it open." if is_locked else "Mend it, or move it away."
-            raise Unavailable(f"cannot open {self._path}: {_cause(error).rstrip('.')}. {advice}") from error
+            kind = Held if is_locked else Unavailable
+            raise kind(f"cannot open {self._path}: {_cause(error).rstrip('.')}. {advice}") from error
 
     def _create(self, connection: sql.Connection) -> None:
         """Under another name, since a crash while DuckDB writes a new file's headers leaves one that it cannot open."""

@@ -6,6 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 from uuid import uuid4
 
+from oplog.disk import Disk
 from oplog.errors import Unloadable
 from writers import uploads
 from writers.iceberg.storage.files import local_path, write_object
@@ -50,7 +51,7 @@ def check_store(table: Table) -> None:
 def put(table: Table, path: str, chunks: Iterable[bytes]) -> None:
     filesystem, root = table.storage.resolve(f"{table.metadata.location}/uploads")
     if not filesystem:
-        uploads.put_local(Path(root), uploads.safe_parts(path), chunks)
+        uploads.put_local(Path(root), uploads.safe_parts(path), chunks, Disk())
         return
     target, rest = "/".join([root, *uploads.safe_parts(path)]), iter(chunks)
     first = list(islice(rest, 2))
