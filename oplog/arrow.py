@@ -1,5 +1,7 @@
-"""How each logical type is held in Arrow, and DuckDB expressions for what Arrow has no kernel for."""
+"""How each logical type is held in Arrow, and what Arrow has no kernel for, or has only in its later versions."""
 
+from array import array
+from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -7,6 +9,9 @@ import pyarrow as pa
 
 from oplog import model
 from oplog.model import ColumnType
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 _ARROW_TYPES = {
     model.BOOLEAN: pa.bool_(),
@@ -30,8 +35,19 @@ def arrow_type(column_type: ColumnType) -> pa.DataType:
     return _ARROW_TYPES[column_type]
 
 
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+def arange(start: int, stop: int) -> pa.Array:
+    """The 64-bit integers from `start` up to `stop`. Arrow has its own, faster, from version 21."""
+    if hasattr(pa, "arange"):
+        return pa.arange(start, stop)
+    numbers = array("q", range(start, stop))
+    return pa.Array.from_buffers(pa.int64(), len(numbers), [None, pa.py_buffer(numbers)])
+
+
+def concat_batches(batches: Iterable[pa.RecordBatch]) -> pa.RecordBatch:
+    """One or more batches of one schema, as one. Arrow has its own only from version 19."""
+    parts = list(batches)
+    columns = zip(*(part.columns for part in parts), strict=True)
+    return pa.RecordBatch.from_arrays([pa.concat_arrays(chunks) for chunks in columns], schema=parts[0].schema)
 
 
 def evaluate(expression: str, values: pa.Array) -> pa.Array:
