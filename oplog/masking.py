@@ -1,62 +1,136 @@
-"""Keeps configuration values that could be secrets out of messages and tracebacks."""
+"""Keeps secrets out of the messages, tracebacks and states that people see."""
 
+import base64
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
 from urllib.parse import quote, quote_plus
 
-_SECRET_NAME = re.compile(r"pass|pwd|secret|token|key|auth|credential|private|cert|cookie|signature|pin\b", re.I)
-_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
-# Shorter values ("100", "true", "orders") are everywhere in ordinary text, unless their name says what they are.
-_ANY_VALUE_CHARACTERS_MIN = 8
-_LETTERS_WITH_DIGITS_CHARACTERS_MIN = 5
-_NAMED_SECRET_CHARACTERS_MIN = 3
+from oplog.model import State
+from oplog.secret_rules import configured_secrets, credentials_in, is_date_or_time, is_secret_name
+
+# A shorter secret is hidden in its state, but would match too much ordinary text to be hidden everywhere.
+_LEARNED_CHARACTERS_MIN = 8
+# A connector may be issued a new token for every checkpoint, and each one makes masking slower.
+_LEARNED_SPELLINGS_MAX = 1000
 
 
 class Mask:
-    """Replaces each such value, in the spellings that libraries print, with its name: `<api_key>`."""
+    """Replaces each secret, in the spellings that libraries print, with its name: `<api_key>`."""
 
     def __init__(self, configuration: Mapping[str, str]) -> None:
-        self._names = {
-            spelling: name
-            for name, value in configuration.items()
-            for secret in _secrets(name, value)
-            for spelling in _spellings(secret)
-        }
-        self._longest_first = sorted(self._names, key=len, reverse=True)
+        # A value that several names hold takes the last name, so those that say "secret" go last.
+        names = sorted(configuration, key=is_secret_name)
+        self._configured = _by_spelling(
+            (s, name) for name in names for s in configured_secrets(name, configuration[name])
+        )
+        self._learned: dict[str, str] = {}
+        self._names = self._configured
 
     def __call__(self, text: str) -> str:
-        present = [secret for secret in self._longest_first if secret in text]
-        if present:
-            text = re.sub("|".join(map(re.escape, present)), lambda match: f"<{self._names[match[0]]}>", text)
-        return text.encode(errors="backslashreplace").decode()
+        return self.replace(text).encode(errors="backslashreplace").decode()
+
+    def replace(self, text: str) -> str:
+        """Changes nothing but the secrets, whereas a call also escapes what UTF-8 cannot hold."""
+        names = self._names
+        present = {spelling: f"<{name}>" for spelling, name in names.items() if spelling in text}
+        if not present:
+            return text
+        present |= {marker: marker for marker in present.values()}  # Masking twice changes nothing more.
+        longest_first = sorted(present, key=len, reverse=True)
+        return re.sub("|".join(map(re.escape, longest_first)), lambda match: present[match[0]], text)
+
+    def state(self, state: State) -> State:
+        """A copy to show, without configured secrets or the values under names such as `refresh_token`."""
+        self.learn(state)
+        masked: State = self._masked(state, "")
+        return masked
+
+    def learn(self, state: State) -> None:
+        """From now on, the tokens that this state holds are masked in any text too."""
+        issued = ((secret, name) for secret, name in _issued(state, "") if len(secret) >= _LEARNED_CHARACTERS_MIN)
+        self._add(_by_spelling((secret, name) for secret, name in issued if secret not in self._names))
+
+    def _add(self, names: dict[str, str]) -> None:
+        if names:
+            self._learned = dict(list((self._learned | names).items())[-_LEARNED_SPELLINGS_MAX:])
+            self._names = self._learned | self._configured  # A new dict, since other threads may be printing.
+
+    def _masked(self, value: Any, secret_name: str) -> Any:
+        """`secret_name` is the name that marks this value, or something around it, as a secret."""
+        if isinstance(value, dict):
+            masked: dict[str, Any] = {}
+            for name, inner in value.items():
+                shown = self.replace(name)
+                while shown in masked:  # Two secrets of one name were keys.
+                    shown += "'"
+                if isinstance(inner, int) and not isinstance(inner, bool) and _names_one_secret(name):
+                    inner = str(inner)
+                masked[shown] = self._masked(inner, _secret_name_within(name, secret_name))
+            return masked
+        if isinstance(value, list):
+            return [self._masked(inner, secret_name) for inner in value]
+        if isinstance(value, str):
+            if secret_name and value and not is_date_or_time(value):
+                return f"<{self._names.get(value) or self.replace(secret_name)}>"
+            shown = self.replace(value)
+            for secret, name in _issued(shown, ""):  # Those that were too short to learn.
+                shown = shown if secret.startswith("<") else shown.replace(secret, f"<{name}>")
+            return shown
+        if isinstance(value, int) and str(value) in self._names and is_secret_name(self._names[str(value)]):
+            return f"<{self._names[str(value)]}>"
+        return value
 
 
-def _secrets(name: str, value: object) -> Iterator[str]:
+def _issued(value: object, secret_name: str) -> Iterator[tuple[str, str]]:
+    """The secrets in a part of a state, each with its name."""
     if isinstance(value, dict):
-        for inner_name, inner in value.items():
-            yield from _secrets(inner_name, inner)
+        for name, inner in value.items():
+            yield from _issued(inner, _secret_name_within(name, secret_name))
     elif isinstance(value, list):
         for inner in value:
-            yield from _secrets(name, inner)
+            yield from _issued(inner, secret_name)
     elif isinstance(value, str):
-        yield from (part for part in {value, *map(str.strip, value.splitlines())} if _could_be_secret(name, part))
-        yield from _URL_PASSWORD.findall(value)
-        if value.lstrip().startswith(("{", "[")):  # Only strings are allowed, so people nest JSON in them.
-            try:
-                yield from _secrets(name, json.loads(value))
-            except (ValueError, RecursionError):
-                return
+        if secret_name and not is_date_or_time(value):
+            yield value, secret_name
+        if value.startswith("{"):
+            with suppress(ValueError, RecursionError):
+                yield from (found for found in _issued(json.loads(value), secret_name) if found[0])
+        if re.search("[=@ ]", value):
+            yield from ((secret, secret_name or "secret") for secret in credentials_in(value, is_configured=False))
 
 
-def _could_be_secret(name: str, text: str) -> bool:
-    if _SECRET_NAME.search(name):
-        return len(text) >= _NAMED_SECRET_CHARACTERS_MIN
-    is_mixed = any(map(str.isdigit, text)) and any(map(str.isalpha, text))
-    return len(text) >= (_LETTERS_WITH_DIGITS_CHARACTERS_MIN if is_mixed else _ANY_VALUE_CHARACTERS_MIN)
+def _secret_name_within(name: str, outer_secret_name: str) -> str:
+    return name if is_secret_name(name) else outer_secret_name
+
+
+def _names_one_secret(name: str) -> bool:
+    """A number under `pin` is a secret, but one under `total_tokens` is a count."""
+    return is_secret_name(name) and not name.lower().endswith("s")
+
+
+def _by_spelling(secrets: Iterable[tuple[str, str]]) -> dict[str, str]:
+    return {spelling: name for secret, name in secrets for spelling in _spellings(secret)}
 
 
 def _spellings(secret: str) -> set[str]:
     raw = secret.encode(errors="backslashreplace")
-    escaped = {repr(secret)[1:-1], repr(raw)[2:-1], json.dumps(secret)[1:-1]}
-    return {secret, quote(raw), quote(raw, safe=""), quote_plus(raw), *escaped}
+    escaped = {
+        repr(secret)[1:-1],
+        repr(raw)[2:-1],
+        json.dumps(secret)[1:-1],
+        json.dumps(secret, ensure_ascii=False)[1:-1],
+    }
+    # requests leaves the characters of a URL's own syntax as they are.
+    quoted = {quote(raw), quote(raw, safe=""), quote_plus(raw), quote(raw, safe="!#$%&'()*+,/:;=?@[]~")}
+    return {secret, *escaped, *quoted, *_inside_base64(raw)}
+
+
+def _inside_base64(raw: bytes) -> Iterator[str]:
+    """As in a header for basic authentication. The spelling depends on how many bytes come before the secret."""
+    if len(raw) >= _LEARNED_CHARACTERS_MIN:
+        for before in range(3):
+            encoded = base64.b64encode(bytes(before) + raw).decode()
+            yield encoded[(before * 4 + 2) // 3 : (before + len(raw)) * 4 // 3]

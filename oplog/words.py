@@ -1,6 +1,13 @@
-"""Numbers, times and long text as people read them."""
+"""Numbers, times, commands and long text as people read them."""
 
+import re
+import shlex
+import sys
 from datetime import datetime
+
+_PLAIN_ON_WINDOWS = re.compile(r"[\w./\\:=+-]+")
+# What PowerShell or cmd.exe would act on, even between double quotes.
+_ACTIVE_IN_DOUBLE_QUOTES = re.compile(r'[$`"“”„]|%\w+%')
 
 
 def counted(count: int, thing: str) -> str:
@@ -25,3 +32,19 @@ def time_text(time: datetime) -> str:
 
 def shortened(text: str, characters_max: int = 160) -> str:
     return text if len(text) <= characters_max else text[: characters_max - 3] + "..."
+
+
+def shell_command(*words: object) -> str:
+    """A command that the user can paste into their shell. Each word is one argument, such as a path or a number."""
+    quote = _quoted_for_windows if sys.platform == "win32" else shlex.quote
+    return " ".join(quote(str(word)) for word in words)
+
+
+def _quoted_for_windows(word: str) -> str:
+    """Double quotes suit both cmd.exe and PowerShell. Where they are not enough, this writes for PowerShell."""
+    if _PLAIN_ON_WINDOWS.fullmatch(word):
+        return word
+    if _ACTIVE_IN_DOUBLE_QUOTES.search(word):
+        return "'" + re.sub("['‘’‚‛]", r"\g<0>\g<0>", word) + "'"
+    # A backslash before the closing quote would escape it.
+    return '"' + re.sub(r"\\+$", r"\g<0>\g<0>", word) + '"'

@@ -1,3 +1,4 @@
+import base64
 import json
 
 import pytest
@@ -19,3 +20,102 @@ from oplog.masking import Mask
 )
 def test_what_could_be_a_secret_is_replaced_by_its_name(configuration, text, masked):
     assert Mask(configuration)(text) == masked
+
+
+TOKEN = "s3cr3tT0kenValue"
+
+
+@pytest.mark.parametrize(
+    ("configured", "part"),
+    [
+        (f"https://example.com/export?format=csv&token={TOKEN}#top", TOKEN),
+        ("https://example.com/export?key=plain&format=csv", "plain"),
+        (f"https://example.com/export?appid={TOKEN}", TOKEN),
+        ("https://example.com/export?sv=2020-08-04&sig=a%2Bb%2Fc%3D", "a+b/c="),
+        (f"https://hooks.example.com/services/T01/{TOKEN}", TOKEN),
+        (f"https://{TOKEN}@example.com/repo.git", TOKEN),
+        ("postgresql://me:p%40ss%2Fword@db/x", "p@ss/word"),
+        ("postgresql://me:p@ss@db/x", "p@ss"),
+        ("redis://:hunter@db", "hunter"),
+        ("host=db user=me password=hun&ter sslmode=require", "hun&ter"),
+        (r"host=db password = 'it\'s mine'", "it's mine"),
+        ("Server=db;Uid=me;Pwd=hunter;Encrypt=yes", "hunter"),
+        ("Server=db;PWD={hun;t}}er};", "hun;t}er"),
+        ("AccountName=me;AccountKey=abc/def+g==;EndpointSuffix=x", "abc/def+g=="),
+        ("me:hunter@tcp(db:3306)/x", "hunter"),
+        ("scott/tiger@db:1521/x", "tiger"),
+        ("Bearer opaque", "opaque"),
+        (f"Authorization: Token {TOKEN}", TOKEN),
+        ("Basic bWU6aHVudGVy", "hunter"),
+        ("X-Api-Key: hunter", "hunter"),
+        (json.dumps({"headers": {"Authorization": "Bearer opaque"}}), "opaque"),
+    ],
+)
+def test_a_secrets_parts_are_masked(configured, part):
+    assert Mask({"source": configured})(f"refused {part} today") == "refused <source> today"
+
+
+def test_the_harmless_parts_of_a_value_stay():
+    mask = Mask({"url": f"https://db1.example.com/v2/customers?since=2026-01-01T00%3A00%3A00Z&token={TOKEN}"})
+    text = "db1.example.com has no /v2/customers since 2026-01-01T00:00:00Z"
+    assert mask(text) == text
+
+
+@pytest.mark.parametrize("user", ["", "a", "ab"])
+def test_a_header_for_basic_authentication_is_masked(user):
+    header = base64.b64encode(f"{user}:{TOKEN}".encode()).decode()
+    assert len(Mask({"password": TOKEN})(header).replace("<password>", "")) <= 8
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("start_date", "2026-01-01"),
+        ("start_date", "20260101"),
+        ("since", "1767225600"),
+        ("x", "2026-01-01T00:00:00.000+02:00"),
+        ("x", "01/31/2026"),
+        ("x", "Thu, 01 Jan 2026 00:00:00 GMT"),
+        ("x", "23:59:59"),
+        ("token_expires_at", "2026-01-01 10:00"),
+        ("use_token", "true"),
+        ("verify_cert", "False"),
+    ],
+)
+def test_evidence_stays(name, value):
+    assert Mask({name: value})(f"at {value}") == f"at {value}"
+
+
+@pytest.mark.parametrize(("name", "value"), [("password", "1990-05-17"), ("account", "1767225600")])
+def test_what_only_looks_like_evidence_is_masked(name, value):
+    assert Mask({name: value})(value) == f"<{name}>"
+
+
+@pytest.mark.parametrize(
+    ("state", "shown"),
+    [
+        ({"next": f"/p?k={TOKEN}", TOKEN: 1}, {"next": "/p?k=<api_key>", "<api_key>": 1}),
+        ({"a": [{"refreshToken": "abc"}], "pin": 1234}, {"a": [{"refreshToken": "<refreshToken>"}], "pin": "<pin>"}),
+        ({"tokens": {"eu": "abc", "until": "2026-01-01"}}, {"tokens": {"eu": "<tokens>", "until": "2026-01-01"}}),
+        ({"next": "/p?page=2&access_token=abc"}, {"next": "/p?page=2&access_token=<secret>"}),
+        ({"saved": '{"access_token": "abcdefghi"}'}, {"saved": '{"access_token": "<access_token>"}'}),
+        ({"token": "abcdefghi", "url": "/abcdefghi"}, {"token": "<token>", "url": "/<token>"}),
+    ],
+)
+def test_a_state_is_shown_without_its_secrets(state, shown):
+    mask, before = Mask({"api_key": TOKEN}), json.dumps(state)
+    assert mask.state(state) == shown
+    assert mask.state(shown) == shown
+    assert json.dumps(state) == before
+
+
+def test_cursors_in_a_state_stay():
+    state = {"next_page_token": "CiAKGjBpNDd2", "last_key": "a/b.csv", "token_expires_at": 1767225600, "author": "me"}
+    state |= {"total_tokens": 12, "refresh_token": None, "url": "/p?pageToken=CiAKGjBpNDd2"}
+    assert Mask({}).state(state) == state
+
+
+def test_a_token_from_a_state_is_masked_in_later_text():
+    mask = Mask({})
+    mask.learn({"refresh_token": TOKEN})
+    assert mask(f"invalid grant {TOKEN}") == "invalid grant <refresh_token>"

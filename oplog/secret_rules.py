@@ -1,0 +1,147 @@
+"""Decides what could be a secret: which names say so, and which values and parts of values."""
+
+import base64
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from urllib.parse import unquote, unquote_plus
+
+# Shorter values ("100", "orders") are everywhere in ordinary text, unless their name says what they are.
+_ANY_VALUE_CHARACTERS_MIN = 8
+_LETTERS_WITH_DIGITS_CHARACTERS_MIN = 5
+_NAMED_SECRET_CHARACTERS_MIN = 3
+
+_HINT_OF_A_SECRET = re.compile(
+    r"pass|pwd|secret|token|key|auth(?!ors?(?![a-z]))|cred|private|cert|cookie|signature|session|jwt|bearer"
+    r"|(?<![a-z])(?:pin|sig|otp)(?![a-z])"
+)
+# These three read a name in lower case, with an underscore between its words.
+_CREDENTIAL_NAME = re.compile(
+    r"(?:password|passwd|passphrase|passcode|pwd|secret|token|credential|cookie|authorization|jwt|bearer|signature"
+    r"|(?:api|access|secret|private|auth|app|client|signing|session|encryption|license|subscription|account)_?key"
+    r"|session_?id)s?(?:_?\d+|_value|_cache)?$"
+    r"|(?<![a-z])(?:pass|pin|sig|otp|o?auth|creds?|session)$"
+    r"|^(?:access|refresh|auth|id|bearer)_?token_(?!expir|type|ur[il]|endpoint|time|ttl|count|.*(?:at|in|on|date)$)"
+)
+_CURSOR_NAME = re.compile(r"(?:pag(?:e|ing|ination)|next|continuation|cursor|sync|delta|resume|skip|scroll)_?tokens?$")
+_TIME_NAME = re.compile(r"date|time|epoch|(?<![a-z])(?:since|start|end|until|from|to|after|before|at|ts)(?![a-z])")
+
+_BOOLEAN = re.compile(r"true|false|yes|no|on|off|enabled|disabled", re.I)
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_DATE = (
+    r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){1,2}|\d{4}-\d\d|\d{8}(?=T)"
+    rf"|(?:[a-z]{{3}}, )?(?:\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )\d{{4}})"
+)
+_TIME = r"(?:\d\d?:\d\d(?::\d\d)?|(?<=T)\d{6})(?:[.,]\d+)?(?: ?[AP]M)?(?: ?(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?))?"
+_DATE_OR_TIME = re.compile(rf"{_DATE}(?:[T ]{_TIME})?|{_TIME}", re.I)
+
+_URL_USER = re.compile(r"://([^/\s:@]*)(?::(\S*?))?@(?=[^@/\s]*(?:[/\s]|$))")
+_BARE_LOGIN = re.compile(r"(?:jdbc:\w+:\w+:)?[\w.-]+[:/](?!//)(\S+)@[^@\s]+")
+_URL_PATH = re.compile(r"://[^/\s]*(/[^?#\s]*)")
+_ASSIGNMENT = re.compile(
+    r"""(?<![\w.-])([\w.-]+)(?:\ *=\ *|:\ +)
+        (?: '((?:\\.|[^'\\])*)' | "([^"]*)" | \{((?:\}\}|[^}])*)\} | (?=(\S{1,4096})) )""",
+    re.X,
+)
+_AFTER_A_SCHEME = re.compile(r"\b(bearer|basic|token|apikey|ssws) +(\S+)", re.I)
+
+
+@lru_cache(maxsize=4096)
+def is_secret_name(name: str) -> bool:
+    """True of `refresh_token` and `apiKey`, but not of `next_page_token`, `last_key` or `token_expires_at`."""
+    words = _words(name)
+    is_masked = name.endswith(">")  # A key that was a secret itself.
+    return bool(_CREDENTIAL_NAME.search(words)) and not _CURSOR_NAME.search(words) and not is_masked
+
+
+def is_date_or_time(text: str) -> bool:
+    return bool(_DATE_OR_TIME.fullmatch(text))
+
+
+def configured_secrets(name: str, value: object) -> Iterator[str]:
+    """Any configured value could be a secret, unless it is short, or is plainly a date, a time or a boolean."""
+    if isinstance(value, dict):
+        for inner_name, inner in value.items():
+            yield from configured_secrets(inner_name, inner)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from configured_secrets(name, inner)
+    elif isinstance(value, str):
+        yield from (line for line in {value, *map(str.strip, value.splitlines())} if _could_be_secret(name, line))
+        yield from credentials_in(value, is_configured=True)
+        yield from filter(_looks_generated, _pieces(name, value))
+        if is_secret_name(name) and (login := re.fullmatch(r"[^\s:]+:(?!//)(\S{3,})", value)):
+            yield login[1]
+        if value.lstrip().startswith(("{", "[")):  # Only strings are allowed, so people nest JSON in them.
+            with suppress(ValueError, RecursionError):
+                yield from configured_secrets(name, json.loads(value))
+
+
+def credentials_in(text: str, *, is_configured: bool) -> Iterator[str]:
+    """The parts of a URL, a connection string or a header that their place marks as secret, also decoded."""
+    found = [password for _, password in _URL_USER.findall(text)]
+    for name, value in _assignments(text):
+        # In a state, `key=` is as likely to be a cursor.
+        if is_secret_name(name) or (is_configured and name.lower().endswith("key")):
+            found.append(value)
+    if is_configured and (login := _BARE_LOGIN.fullmatch(text)):
+        found.append(login[1])
+    for scheme, credential in _AFTER_A_SCHEME.findall(text):
+        if scheme.lower() == "bearer" or _looks_generated(credential):
+            found.append(credential.strip("\"',}"))
+        if scheme.lower() == "basic":
+            with suppress(ValueError):
+                user, _, password = base64.b64decode(credential, validate=True).decode().partition(":")
+                found += [credential, password or user]
+    for part in found:
+        if len(part) >= _NAMED_SECRET_CHARACTERS_MIN and not _BOOLEAN.fullmatch(part) and part.lower() != "bearer":
+            yield from {part, unquote(part), unquote_plus(part)}
+
+
+def _assignments(text: str) -> Iterator[tuple[str, str]]:
+    for name, single_quoted, double_quoted, braced, bare in _ASSIGNMENT.findall(text):
+        if bare:
+            # A query ends a value at `&`, ODBC at `;`, and libpq only at a space.
+            ends = "[&#]" if f"?{name}=" in text or f"&{name}=" in text else ";"
+            yield name, re.split(ends, bare)[0]
+        else:
+            yield name, re.sub(r"\\(.)", r"\1", single_quoted) or double_quoted or braced.replace("}}", "}")
+
+
+def _pieces(name: str, value: str) -> Iterator[str]:
+    """The places where a token may lie with no name of its own: a URL's user, path or query, or a list of keys."""
+    pieces = [user for user, _ in _URL_USER.findall(value)]
+    pieces += [segment for path in _URL_PATH.findall(value) for segment in path.split("/")]
+    pieces += re.findall(r"[?&#][^=&#\s]+=([^&#\s]+)", value)
+    if _HINT_OF_A_SECRET.search(_words(name)) and "://" not in value:
+        pieces += re.split(r"[\s,;:|=]+", value)
+    for piece in pieces:
+        yield from {piece, unquote(piece)}
+
+
+def _looks_generated(text: str) -> bool:
+    has_both_cases = text not in (text.lower(), text.upper(), text.title())
+    is_long_enough = len(text) >= (8 if _mixes_letters_and_digits(text) else 16)
+    return is_long_enough and (_mixes_letters_and_digits(text) or has_both_cases) and not is_date_or_time(unquote(text))
+
+
+def _could_be_secret(name: str, text: str) -> bool:
+    words = _words(name)
+    is_time = is_date_or_time(text) or (text.replace(".", "", 1).isdigit() and _TIME_NAME.search(words))
+    if _BOOLEAN.fullmatch(text) or (is_time and not is_secret_name(name)):
+        return False
+    if _HINT_OF_A_SECRET.search(words):
+        return len(text) >= _NAMED_SECRET_CHARACTERS_MIN
+    if _mixes_letters_and_digits(text):
+        return len(text) >= _LETTERS_WITH_DIGITS_CHARACTERS_MIN
+    return len(text) >= _ANY_VALUE_CHARACTERS_MIN
+
+
+def _mixes_letters_and_digits(text: str) -> bool:
+    return any(map(str.isdigit, text)) and any(map(str.isalpha, text))
+
+
+def _words(name: str) -> str:
+    return re.sub(r"(?<=[a-z\d])(?=[A-Z])|[\W_]+", "_", name).lower().strip("_")
