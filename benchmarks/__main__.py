@@ -1,47 +1,45 @@
-"""Prints the figures as Markdown: python -m benchmarks [SECTION...] [--chart FILE]"""
+"""Measures, and writes the figures into docs/performance.md: python -m benchmarks [SECTION...] [--trial]
+
+A section is a module in `benchmarks/sections` whose `measure(bench)` yields figures.
+"""
 
 import compileall
+import importlib
 import os
-import platform
+import pkgutil
 import tempfile
-from importlib.metadata import version
+import time
 from pathlib import Path
 
 import click
 
-from benchmarks.chart import chart
-from benchmarks.measure import HERE
-from benchmarks.sections import SECTIONS, Figure
+from benchmarks import page, sections
+from benchmarks.figures import HEADER
+from benchmarks.measure import ROOT, Bench
+
+SECTIONS = [module.name for module in pkgutil.iter_modules(sections.__path__)]
 
 
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice(list(SECTIONS)))
-@click.option("--chart", "chart_file", type=Path, help="Draw the dlt section into this SVG file.")
-def main(names: tuple[str, ...], chart_file: Path | None) -> None:
+@click.argument("names", nargs=-1, type=click.Choice(SECTIONS))
+@click.option("--trial", is_flag=True, help="Run once at a small size, and leave the page as it is.")
+def main(names: tuple[str, ...], trial: bool) -> None:
+    """Runs the named sections, or else all that have a table on the page."""
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     for package in ("oplog", "replay", "state", "writers"):  # As an installed package would be.
-        compileall.compile_dir(HERE.parent / package, quiet=1)
-    libraries = ", ".join(f"{name} {version(name)}" for name in ("duckdb", "pyarrow", "pyiceberg", "dlt"))
-    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
-    print(f"{machine}, Python {platform.python_version()}, {libraries}")
-    for name in names or SECTIONS:
-        print(
-            f"\n### {name}\n\n| | oplog | Peak MB | Compared with | | Ratio | Target |\n|---|--:|--:|---|--:|--:|---|"
-        )
-        figures = []
+        compileall.compile_dir(ROOT / package, quiet=1)
+    print(page.machine())
+    for name in names or page.sections():
+        print(f"\n## {name}\n\n{HEADER}", flush=True)
+        started, figures = time.perf_counter(), []
         with tempfile.TemporaryDirectory() as folder:
-            for figure in SECTIONS[name](Path(folder).resolve() / "project"):
+            bench = Bench(Path(folder).resolve(), trial)
+            for figure in importlib.import_module(f"benchmarks.sections.{name}").measure(bench):
                 figures.append(figure)
-                print(_row(figure, is_speedup=name == "dlt"), flush=True)
-        if chart_file and name == "dlt":
-            chart_file.write_text(chart(figures))
-
-
-def _row(figure: Figure, is_speedup: bool) -> str:
-    ratio = f"{figure.theirs / figure.ours:.1f}× as fast" if is_speedup else f"{figure.ours / figure.theirs:.2f}×"
-    ours, theirs = (f"{value:.3g} {figure.unit}" for value in (figure.ours, figure.theirs))
-    peak = f"{figure.peak_mb:.0f}" if figure.peak_mb else ""
-    return f"| {' | '.join([figure.what, ours, peak, figure.peer, theirs, ratio, figure.target])} |"
+                print(figure.row, flush=True)
+        if not trial:
+            page.write(name, figures)
+        print(f"\nThe section took {time.perf_counter() - started:.0f} s.")
 
 
 main()

@@ -1,29 +1,48 @@
-"""The same rows through dlt's merge into DuckDB. Usage: FOLDER load|inferred ROWS"""
+"""A workload's rows through dlt's merge into warehouse.db, a page at a time and by way of Parquet, as its docs advise.
+
+Usage: crm ROWS PAGE_ROWS WIDENING, or load ROWS, or inferred ROWS
+"""
 
 import os
 import sys
+from collections.abc import Iterator
+from typing import Any
+
+from benchmarks import workloads
 
 os.environ["RUNTIME__DLTHUB_TELEMETRY"] = "false"
 
 import dlt
 
-from benchmarks.peers import workload
-
 TYPES = {"LONG": "bigint", "INT": "bigint", "STRING": "text", "DOUBLE": "double", "BOOLEAN": "bool"}
 TYPES |= {"UTC_DATETIME": "timestamp", "JSON": "json"}
+# Left to itself, dlt would spread nested values over child tables, which is more work than oplog does.
+MERGED = {"primary_key": "id", "write_disposition": "merge", "max_table_nesting": 0}
 
-folder, name, rows = sys.argv[1:]
-connector = workload.load()
-columns = {column: {"data_type": TYPES[kind]} for column, kind in connector.COLUMNS.items()}
-users = dlt.resource(
-    map(connector.row, range(int(rows))),
-    name="users",
-    primary_key="id",
-    write_disposition="merge",
-    # Left to itself, dlt would spread `meta` over a child table, which is more work than oplog does.
-    columns=columns if name == "load" else {"meta": columns["meta"]},
-)
-destination = dlt.destinations.duckdb(f"{folder}/warehouse.db")
-pipeline = dlt.pipeline("benchmark", destination=destination, dataset_name="tester", pipelines_dir=f"{folder}/dlt")
-# Parquet is dlt's fastest way into DuckDB, but for one row it only adds an import.
-pipeline.run(users, loader_file_format="parquet" if int(rows) > 1 else None)
+
+def crm(rows: int, page_rows: str, widening: str) -> Any:
+    def pages() -> Iterator[object]:
+        for table, _, records in workloads.imported("crm").pages(rows, int(page_rows), float(widening)):
+            yield dlt.mark.with_table_name(records, table)
+
+    return dlt.resource(pages, **MERGED)
+
+
+def users(rows: int, is_declared: bool) -> Any:
+    connector = workloads.imported("users")
+    step = connector.ROWS_PER_CHECKPOINT["load"]
+    pages = (list(map(connector.row, range(first, min(first + step, rows)))) for first in range(0, rows, step))
+    columns = {column: {"data_type": TYPES[kind]} for column, kind in connector.COLUMNS.items()}
+    return dlt.resource(pages, name="users", columns=columns if is_declared else None, **MERGED)
+
+
+def main(name: str, rows: str, *more: str) -> None:
+    resource = crm(int(rows), *more) if name == "crm" else users(int(rows), is_declared=name == "load")
+    destination = dlt.destinations.duckdb("warehouse.db")
+    pipeline = dlt.pipeline("peer", destination=destination, dataset_name="tester", pipelines_dir="dlt")
+    # For one row, Parquet only adds an import.
+    pipeline.run(resource, loader_file_format="parquet" if int(rows) > 1 else None)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,7 +1,7 @@
-"""The connector with operations that do nothing. Usage: ROWS"""
+"""A workload's connector, with operations that do nothing. Usage: WORKLOAD NAME=VALUE..."""
 
 import sys
 
-from benchmarks.peers import workload
+from benchmarks import workloads
 
-workload.load().update({"workload": "load", "rows": sys.argv[1]}, {})
+workloads.imported(sys.argv[1]).update(dict(setting.split("=") for setting in sys.argv[2:]), {})

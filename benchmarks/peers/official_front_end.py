@@ -4,7 +4,7 @@ import importlib
 import sys
 from types import SimpleNamespace
 
-from benchmarks.peers import workload
+from benchmarks import workloads
 from oplog.sdk.official.command import supply_core
 
 supply_core()
@@ -12,8 +12,8 @@ operations, runtime, tables = (
     importlib.import_module(f"fivetran_connector_sdk_cli.{name}")
     for name in ("operations", "runtime", "schema_processing")
 )
-connector = workload.load(SimpleNamespace(Connector=dict, Operations=operations.Operations))
-configuration = {"workload": "load", "rows": sys.argv[1]}
+connector = workloads.imported("users", operations.Operations)
+configuration = {"kind": "load", "rows": sys.argv[1]}
 tables.process_tables(connector.schema(configuration), {})
 runtime.install(SimpleNamespace(record=id, checkpoint=id))
 connector.update(configuration, {})

@@ -1,4 +1,4 @@
-"""Shapes that real connectors have. Configuration: {"workload": NAME, "rows": "1000000"}.
+"""Shapes that real connectors have. Configuration: {"kind": KIND, "rows": "1000000"}.
 
 wide          200 columns
 tables        100 tables, interleaved
@@ -83,19 +83,15 @@ class RandomBytes:
 
 
 def schema(configuration):
-    workload = configuration["workload"]
-    columns = (
-        {} if workload in ("wide", *OPTIONAL_COLUMNS) else COLUMNS | ({"id": "STRING"} if "text" in workload else {})
-    )
-    key = [] if workload == "keyless" else ["id"]
-    return [
-        {"table": t, "primary_key": key, "columns": columns} for t in (TABLES if workload == "tables" else ["users"])
-    ]
+    kind = configuration["kind"]
+    columns = {} if kind in ("wide", *OPTIONAL_COLUMNS) else COLUMNS | ({"id": "STRING"} if "text" in kind else {})
+    key = [] if kind == "keyless" else ["id"]
+    return [{"table": t, "primary_key": key, "columns": columns} for t in (TABLES if kind == "tables" else ["users"])]
 
 
 def update(configuration, state):
-    workload, rows = configuration["workload"], int(configuration["rows"])
-    if workload == "file":
+    kind, rows = configuration["kind"], int(configuration["rows"])
+    if kind == "file":
         op.upsert("users", {"id": 0}, file=FileUpload("big.bin", RandomBytes(rows), rows << 20))
         return
     emit = {
@@ -104,18 +100,18 @@ def update(configuration, state):
         "text": lambda i: op.upsert("users", row(i, text_key(i))),
         "text_bulk": lambda i: op.upsert("users", row(i, text_key(i))),
         "text_changes": lambda i: text_change(i, int(configuration["table_rows"])),
-    }.get(workload, lambda i: op.upsert("users", row(i, i)))
-    if workload in OPTIONAL_COLUMNS:
-        emit = varying(*OPTIONAL_COLUMNS[workload])
+    }.get(kind, lambda i: op.upsert("users", row(i, i)))
+    if kind in OPTIONAL_COLUMNS:
+        emit = varying(*OPTIONAL_COLUMNS[kind])
 
     def page(first):
         for i in range(first, min(rows, first + step)):
             emit(i)
-        op.checkpoint({workload: first})
+        op.checkpoint({kind: first})
 
-    step = ROWS_PER_CHECKPOINT.get(workload, 10_000)
+    step = ROWS_PER_CHECKPOINT.get(kind, 10_000)
     with ThreadPoolExecutor(8) as pool:
-        list((pool.map if workload == "threads" else map)(page, range(0, rows, step)))
+        list((pool.map if kind == "threads" else map)(page, range(0, rows, step)))
 
 
 connector = Connector(update=update, schema=schema)

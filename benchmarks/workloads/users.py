@@ -1,4 +1,4 @@
-"""The benchmark workloads. Configuration: {"workload": NAME, "rows": "1000000"}.
+"""One table of eight columns. Configuration: {"kind": KIND, "rows": "1000000"}.
 
 load      typed upserts, a checkpoint every 10,000 rows
 inferred  the same rows with no declared types
@@ -38,7 +38,7 @@ def row(i):
 
 def schema(configuration):
     return [
-        {"table": "users", "primary_key": ["id"], "columns": {} if configuration["workload"] == "inferred" else COLUMNS}
+        {"table": "users", "primary_key": ["id"], "columns": {} if configuration["kind"] == "inferred" else COLUMNS}
     ]
 
 
@@ -59,14 +59,14 @@ def change_range(first, last, table_rows):
 
 
 def update(configuration, state):
-    workload, rows = configuration["workload"], int(configuration["rows"])
-    for first in range(0, rows, ROWS_PER_CHECKPOINT[workload]):
-        last = min(rows, first + ROWS_PER_CHECKPOINT[workload])
-        if workload == "changes":
+    kind, rows = configuration["kind"], int(configuration["rows"])
+    for first in range(0, rows, ROWS_PER_CHECKPOINT[kind]):
+        last = min(rows, first + ROWS_PER_CHECKPOINT[kind])
+        if kind == "changes":
             change_range(first, last, int(configuration["table_rows"]))
         else:
             upsert_range(first, last)
-        op.checkpoint({workload: last})
+        op.checkpoint({kind: last})
 
 
 connector = Connector(update=update, schema=schema)

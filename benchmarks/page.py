@@ -1,0 +1,49 @@
+"""Puts measured tables into docs/performance.md, so that no figure is copied by hand."""
+
+import os
+import platform
+import re
+from collections.abc import Sequence
+from importlib.metadata import PackageNotFoundError, version
+
+import psutil
+
+from benchmarks.chart import chart
+from benchmarks.figures import HEADER, Figure
+from benchmarks.measure import ROOT
+
+PAGE = ROOT / "docs/performance.md"
+
+
+def sections() -> list[str]:
+    """Those that have a table on the page, in its order."""
+    names = re.findall(r"<!-- measured: (\w+) -->", PAGE.read_text(encoding="utf-8"))
+    return [name for name in names if name != "machine"]
+
+
+def write(section: str, figures: Sequence[Figure]) -> None:
+    """Between the section's markers, if the page has them. The chart is drawn again from what the page then says."""
+    text = _with_part(PAGE.read_text(encoding="utf-8"), section, "\n".join([HEADER, *(f.row for f in figures)]))
+    PAGE.write_text(_with_part(text, "machine", machine()), encoding="utf-8")
+    if against_dlt := re.findall(r"^\| ([^|]+) \| (\S+) s \|[^|]*\| dlt \(\d+ MB\) \| (\S+) s \|", text, re.M):
+        bars = [(what.replace("`", ""), float(ours), float(theirs)) for what, ours, theirs in against_dlt]
+        PAGE.with_suffix(".svg").write_text(chart(bars), encoding="utf-8")
+
+
+def machine() -> str:
+    memory = f"{psutil.virtual_memory().total / 2**30:.0f} GB"
+    libraries = ", ".join(filter(None, map(_with_version, ("duckdb", "pyarrow", "pyiceberg", "dlt"))))
+    hardware = f"{platform.system()} {platform.machine()} with {os.cpu_count()} cores and {memory}"
+    return f"Measured on {hardware}: Python {platform.python_version()}, {libraries}."
+
+
+def _with_version(library: str) -> str | None:
+    try:
+        return f"{library} {version(library)}"
+    except PackageNotFoundError:
+        return None
+
+
+def _with_part(text: str, name: str, part: str) -> str:
+    opening, closing = f"<!-- measured: {name} -->", "<!-- end -->"
+    return re.sub(f"{opening}.*?{closing}", lambda _: f"{opening}\n\n{part}\n\n{closing}", text, flags=re.S)
