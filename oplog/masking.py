@@ -112,10 +112,11 @@ def _names_one_secret(name: str) -> bool:
 
 
 def _by_spelling(secrets: Iterable[tuple[str, str]]) -> dict[str, str]:
-    return {spelling: name for secret, name in secrets for spelling in _spellings(secret)}
+    return {spelling: name for secret, name in secrets for spelling in spellings(secret)}
 
 
-def _spellings(secret: str) -> set[str]:
+def spellings(secret: str) -> set[str]:
+    """The ways in which libraries print it."""
     raw = secret.encode(errors="backslashreplace")
     escaped = {
         repr(secret)[1:-1],

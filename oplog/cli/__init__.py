@@ -1,8 +1,6 @@
 """The `oplog` command. Its subcommands are grouped by job into modules, each imported only when it is used."""
 
 import importlib
-import io
-import sys
 from typing import Any
 
 import click
@@ -10,6 +8,8 @@ import click
 from oplog import __version__
 from oplog.errors import OplogError
 from oplog.run.isolation import our_packages
+from oplog.run.streams import prepare_for_a_command
+from oplog.signals import exit_status_after, signal_of, stopping_on_signals
 
 _COMMANDS_BY_MODULE = {
     "syncing": ("debug", "run", "python", "fivetran"),
@@ -40,8 +40,8 @@ class _Commands(click.Group):
             from oplog.run.console import printable
 
             raise click.ClickException(printable(str(error))) from None
-        except KeyboardInterrupt:
-            ctx.exit(130)
+        except KeyboardInterrupt as interrupt:
+            ctx.exit(exit_status_after(signal_of(interrupt)))
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -51,8 +51,7 @@ def cli() -> None:
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    with our_packages():
-        cli(prog_name="oplog")
+    prepare_for_a_command()
+    with our_packages(), stopping_on_signals():
+        # On Windows, click would otherwise expand the `*` and `$` in a query as if it were a path.
+        cli(prog_name="oplog", windows_expand_args=False)

@@ -10,6 +10,7 @@ from decimal import Decimal
 import msgspec
 
 from oplog.run.console import printable
+from oplog.run.streams import reader_may_leave
 
 
 @contextmanager
@@ -48,8 +49,10 @@ def _plain(value: object) -> object:
 
 
 def show(as_json: bool, value: object, lines: Iterable[str]) -> None:
-    if as_json:
-        print(as_json_text(value, indent=2))
-    else:
-        for line in lines:
-            print(printable(line))
+    with reader_may_leave(sys.stdout):
+        if as_json:
+            print(as_json_text(value, indent=2))
+        else:
+            for line in lines:
+                print(printable(line))
+        sys.stdout.flush()

@@ -10,6 +10,7 @@ import click
 from oplog import api
 from oplog.cli import options, output
 from oplog.imports import do_without_pandas
+from oplog.run.streams import reader_may_leave
 from oplog.words import shortened
 
 
@@ -51,14 +52,17 @@ def sql(as_json: bool, as_csv: bool, **settings: Any) -> None:
     from oplog.cli import tabular
 
     write = tabular.write_json if as_json else tabular.write_csv if as_csv else tabular.write_table
-    write(api.sql(**settings), sys.stdout)
+    table = api.sql(**settings)
+    with reader_may_leave(sys.stdout):
+        write(table, sys.stdout)
+        sys.stdout.flush()
 
 
 @click.command("diff")
 @click.argument("first", metavar="A", type=int)
 @click.argument("second", metavar="B", type=int)
 @click.option(
-    "--limit", type=click.IntRange(0), default=20, metavar="N", help="Spool to list of each kind. [default: 20]"
+    "--limit", type=click.IntRange(0), default=20, metavar="N", help="Rows to list of each kind. [default: 20]"
 )
 @options.of_a_query
 def diff(as_json: bool, **settings: Any) -> None:

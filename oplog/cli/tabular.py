@@ -1,18 +1,26 @@
 """Prints a query's result."""
 
-import csv
+import io
 import json
+import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, TextIO
 
 import msgspec
 import pyarrow as pa
 
 from oplog.cli.output import as_json_text
+from oplog.cli.tables import table_lines
 from oplog.run.console import printable
 from oplog.words import counted
 from replay.postmortem.query import JSON_COLUMN
 from replay.rules.canonical import as_it_reads
+
+# A spreadsheet would run such a cell. Text with apostrophes before that gets one more, so that they can be taken off.
+_LIKE_A_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+# In many countries a spreadsheet splits fields at semicolons.
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 
 def write_json(table: pa.Table, stream: TextIO) -> None:
@@ -25,22 +33,27 @@ def write_json(table: pa.Table, stream: TextIO) -> None:
 
 
 def write_csv(table: pa.Table, stream: TextIO) -> None:
+    """NULL is an empty field, and empty text is `""`. Python's csv module can tell them apart only from 3.12."""
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
     shown = printable if stream.isatty() else str
-    writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(map(shown, table.column_names))
-    writer.writerows(["" if value is None else shown(_text(value)) for value in row] for row in _rows(table))
+    for row in chain([table.column_names], _rows(table)):
+        stream.write(shown(",".join(map(_csv_field, row))) + "\n")
 
 
 def write_table(table: pa.Table, stream: TextIO) -> None:
-    cells = [
-        table.column_names,
-        *(["NULL" if value is None else _text(value) for value in row] for row in _rows(table)),
-    ]
-    cells = [[printable(cell).replace("\n", "\\n").replace("\t", "\\t") for cell in row] for row in cells]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    heading, *lines = (" | ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-    rule = "-+-".join("-" * width for width in widths)
-    print(heading, rule, *lines, f"({counted(table.num_rows, 'row')})", sep="\n", file=stream)
+    rows = (["NULL" if value is None else _text(value) for value in row] for row in _rows(table))
+    stream.writelines(f"{line}\n" for line in table_lines(table.column_names, rows))
+    stream.write(f"({counted(table.num_rows, 'row')})\n")
+
+
+def _csv_field(value: object) -> str:
+    if value is None:
+        return ""
+    text = _text(value)
+    if isinstance(value, str | bytes) and _LIKE_A_FORMULA.match(text):
+        text = f"'{text}"
+    return '"' + text.replace('"', '""') + '"' if not text or _NEEDS_QUOTES.search(text) else text
 
 
 def _rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:

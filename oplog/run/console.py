@@ -1,14 +1,16 @@
 """What a person sees while a run goes on: timestamped lines, and progress."""
 
+import os
 import re
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime
 
 from oplog.run.live_line import LiveLine
+from oplog.run.streams import reader_may_leave, unmasked
 
 _CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _TERMINAL_SECONDS = 0.2
@@ -29,19 +31,20 @@ class Console:
         self.print(prefix + text.replace("\n", "\n" + " " * len(prefix)))
 
     def print(self, text: str) -> None:
-        if not self._is_quiet:
-            with suppress(OSError, ValueError):  # A reader that went away must not stop a sync.
+        if not self._is_quiet and sys.stdout:
+            # Nothing that is wrong with the output may stop a sync.
+            with suppress(OSError, ValueError), reader_may_leave(sys.stdout), unmasked():
                 sys.stdout.write(printable(text) + "\n")
                 sys.stdout.flush()
 
     @contextmanager
     def progress(self, measure: Callable[[], tuple[int, int]]) -> Iterator[None]:
         """`measure` gives the rows so far, and how many of them are not committed yet."""
-        if self._is_quiet:
+        if self._is_quiet or not sys.stdout:
             yield
             return
         started, done = time.monotonic(), threading.Event()
-        live = LiveLine() if sys.stdout.isatty() else None
+        live = LiveLine() if sys.stdout.isatty() and os.environ.get("TERM") != "dumb" else None
 
         def report() -> None:
             shown = None
@@ -57,11 +60,10 @@ class Console:
                 shown = numbers
 
         thread = threading.Thread(target=report, name="oplog-progress", daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join()
-            if live:
-                live.close()
+        with live.active() if live else nullcontext():
+            thread.start()
+            try:
+                yield
+            finally:
+                done.set()
+                thread.join()

@@ -1,13 +1,13 @@
-"""Ctrl-C during a run. The first stops the source; the second stops the wait for the loader."""
+"""Ctrl-C, SIGTERM or SIGHUP during a run. The first stops the source; the second stops the wait for the loader."""
 
-import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
+from signal import Signals
 from typing import TYPE_CHECKING
 
 from oplog.run.console import Console
-from oplog.sink.failure import INTERRUPTED
+from oplog.signals import handling_signals, interrupt_for
+from oplog.sink.failure import Failure, interrupted_by
 
 if TYPE_CHECKING:
     from oplog.sink.intake import Intake
@@ -16,34 +16,34 @@ if TYPE_CHECKING:
 class Interrupts:
     def __init__(self, console: Console) -> None:
         self.count = 0
+        self.signal = Signals.SIGINT
         self.intake: Intake | None = None
         self.is_source_running = False
         self._console = console
 
-    @contextmanager
-    def handled(self) -> Iterator[None]:
-        """Unless the program has a handler of its own, or this is not its main thread."""
-        is_main = threading.current_thread() is threading.main_thread()
-        if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-            yield
-            return
-        signal.signal(signal.SIGINT, lambda number, frame: self._handle())
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+    @property
+    def failure(self) -> Failure:
+        return interrupted_by(self.signal)
+
+    def handled(self) -> AbstractContextManager[None]:
+        return handling_signals(self._handle)
 
     def say_what_follows(self) -> None:
-        text = "committing the checkpoints already logged; press Ctrl-C again to leave them for the next run"
+        again = "press Ctrl-C again" if self.signal == Signals.SIGINT else "press Ctrl-C or send SIGTERM"
+        text = f"committing the checkpoints already logged; {again} to leave them for the next run"
         self._console.say("WARNING", text)
 
-    def _handle(self) -> None:
+    def _handle(self, received: Signals) -> None:
+        if not self.count:
+            self.signal = received
+        elif received.name == "SIGHUP":  # A closing terminal and its shell each send one.
+            return
         self.count += 1
         if self.intake and self.is_source_running:
-            self.intake.stop(INTERRUPTED)  # In case the source swallows KeyboardInterrupt.
+            self.intake.stop(self.failure)  # In case the source swallows KeyboardInterrupt.
         if self.intake and self.intake.writing_thread == threading.get_ident():
             return  # Never halfway through a frame: the source's next call raises instead.
         if self.is_source_running or self.count > 1:
-            raise KeyboardInterrupt
+            raise interrupt_for(self.signal)
         # A signal handler must not print, since it may have interrupted a print.
         threading.Thread(target=self.say_what_follows).start()

@@ -1,61 +1,80 @@
 """A line at the bottom of a terminal that is redrawn in place, and steps aside for whatever else is printed."""
 
-import shutil
+import os
 import sys
 import threading
 import traceback
-from typing import Any, TextIO
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from oplog.run.streams import around_terminal_writes, unmasked
+
+if TYPE_CHECKING:
+    import rich.console
 
 _DEBUGGER_MODULES = ("bdb", "pdb")
 
 
 class LiveLine:
+    """rich draws it. Its own `Live` is not used, since that would hold back a debugger's prompt."""
+
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._streams = sys.stdout, sys.stderr
-        self._width = 0
+        self._process = os.getpid()
+        self._stream = sys.stdout
+        self._terminal: rich.console.Console | None = None
+        self._is_shown = False
+        self._is_drawing = False
         self._is_at_line_start = True
-        sys.stdout, sys.stderr = _Watched(sys.stdout, self), _Watched(sys.stderr, self)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with around_terminal_writes(self._out_of_the_way):
+            try:
+                yield
+            finally:
+                with self._lock:
+                    self._clear()
 
     def show(self, text: str) -> None:
+        # Imported only now, since most runs end before there is anything to show.
+        from rich.console import Console
+
         with self._lock:
             if self._is_at_line_start and not _is_debugging():
-                text = text[: (shutil.get_terminal_size().columns or 80) - 1]
-                self._draw(f"\r{text.ljust(self._width)}\r")
-                self._width = len(text)
+                self._terminal = self._terminal or Console(file=self._stream, force_terminal=True)
+                self._draw(text)
 
-    def write(self, stream: TextIO, text: str) -> int:
+    @contextmanager
+    def _out_of_the_way(self, text: str) -> Iterator[None]:
+        if os.getpid() != self._process:  # A forked worker's copy of the lock may be taken for good.
+            yield
+            return
         with self._lock:
-            self.clear()
-            if text and stream.isatty():
+            if text and not self._is_drawing:
+                self._clear()
                 self._is_at_line_start = text.endswith("\n")
-            return stream.write(text)
+            yield
 
-    def clear(self) -> None:
-        with self._lock:
-            if self._width:
-                self._draw(f"\r{' ' * self._width}\r")
-                self._width = 0
-
-    def close(self) -> None:
-        self.clear()
-        sys.stdout, sys.stderr = self._streams
+    def _clear(self) -> None:
+        if self._is_shown:
+            self._draw("")
 
     def _draw(self, text: str) -> None:
-        self._streams[0].write(text)
-        self._streams[0].flush()
+        """Leaves the cursor at the start of the line."""
+        from rich.control import Control
+        from rich.segment import ControlType
 
-
-class _Watched:
-    def __init__(self, stream: TextIO, line: LiveLine) -> None:
-        self._stream = stream
-        self._line = line
-
-    def write(self, text: str) -> int:
-        return self._line.write(self._stream, text)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
+        assert self._terminal
+        self._is_shown, self._is_drawing = bool(text), True
+        try:
+            with suppress(OSError), unmasked(), self._terminal as terminal:
+                terminal.control(Control((ControlType.ERASE_IN_LINE, 2)))
+                terminal.out(text[: terminal.width - 1], end="", highlight=False)
+                terminal.control(Control(ControlType.CARRIAGE_RETURN))
+        finally:
+            self._is_drawing = False
 
 
 def _is_debugging() -> bool:

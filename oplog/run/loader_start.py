@@ -10,10 +10,12 @@ from pathlib import Path
 from oplog.run.isolation import OUR_ROOT
 
 # Takes the project off the path before it imports anything that the project could shadow. Imports make no
-# garbage, so looking for some then would only slow the start.
+# garbage, so looking for some then would only slow the start. A service manager sends SIGTERM to every process, but
+# the loader is to finish its work; it always ends with its parent.
 _BOOTSTRAP = """
-import gc, sys
+import gc, signal, sys
 gc.disable()
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
 root, *unwanted = sys.argv[1:]
 sys.path[:] = [entry for entry in sys.path if entry and entry not in unwanted]
 if root not in sys.path:

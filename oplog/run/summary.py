@@ -1,12 +1,11 @@
 """The block that ends a run."""
 
-import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from oplog.run.result import Result
-from oplog.words import size_text
+from oplog.words import shell_command, size_text
 from replay.findings.tally import finding_lines
 
 _FINDINGS_SHOWN_MAX = 8
@@ -32,8 +31,9 @@ def summary(result: Result) -> Iterator[str]:
     if result.succeeded:
         yield result.where
     elif result.run is not None:
-        elsewhere = "" if result.project == Path.cwd() else f" --project {shlex.quote(str(result.project))}"
-        yield f"To see what was committed, and what the next run will do: oplog explain{elsewhere}"
+        elsewhere = [] if result.project == Path.cwd() else ["--project", result.project]
+        command = shell_command("oplog", "explain", *elsewhere)
+        yield f"To see what was committed, and what the next run will do: {command}"
 
 
 def _block(result: Result) -> Iterator[str]:

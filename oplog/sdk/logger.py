@@ -1,11 +1,12 @@
 """`Logging`, which connectors call `log`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 from typing import ClassVar
 
 from oplog.run.console import Console
+from oplog.run.streams import masked
 from oplog.sink.failure import own_traceback
 
 
@@ -20,24 +21,23 @@ class Level(IntEnum):
 
 
 _console = Console()
-_mask: Callable[[str], str] = str
 
 
 @contextmanager
-def logging_to(console: Console, mask: Callable[[str], str]) -> Iterator[None]:
-    global _console, _mask
-    previous, (_console, _mask) = (_console, _mask), (console, mask)
+def logging_to(console: Console) -> Iterator[None]:
+    global _console
+    previous, _console = _console, console
     try:
         yield
     finally:
-        _console, _mask = previous
+        _console = previous
 
 
 def _log(level: Level, message: object, exception: BaseException | None = None) -> None:
     if level < (Logging.LOG_LEVEL or Level.DEBUG):
         return
     _console.say(
-        level.name, _mask(f"{message}\n{own_traceback(exception)}" if exception else str(message)), "connector"
+        level.name, masked(f"{message}\n{own_traceback(exception)}" if exception else str(message)), "connector"
     )
 
 

@@ -5,10 +5,12 @@ import sys
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
+from signal import Signals
 from types import FrameType
 
 from oplog.errors import OplogError, SyncStopped
 from oplog.log.records import Outcome
+from oplog.signals import signal_of
 
 _HIDDEN = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "<frozen importlib", "<oplog")
 _LIBRARIES = (os.path.dirname(os.__file__) + os.sep, "<frozen ")
@@ -76,7 +78,7 @@ class Failure:
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
         if isinstance(error, KeyboardInterrupt):
-            return INTERRUPTED
+            return interrupted_by(signal_of(error))
         if isinstance(error, OplogError | SyncStopped):
             return cls(str(error))
         location = raised_at(error)
@@ -86,4 +88,8 @@ class Failure:
         return cls(describe(error), own_traceback(error), location)
 
 
-INTERRUPTED = Failure("interrupted by Ctrl-C", interrupted=True)
+def interrupted_by(signal: Signals) -> Failure:
+    return Failure(f"interrupted by {'Ctrl-C' if signal == Signals.SIGINT else signal.name}", interrupted=True)
+
+
+INTERRUPTED = interrupted_by(Signals.SIGINT)

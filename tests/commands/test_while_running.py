@@ -116,7 +116,7 @@ def test_a_terminal_gets_a_live_line_and_a_debugger(tmp_path):
             assert select.select([ours], [], [], 60)[0], screen
             screen += os.read(ours, 4096)
 
-    with running(tmp_path, stdin=theirs, stdout=theirs, stderr=subprocess.STDOUT) as process:
+    with running(tmp_path, stdin=theirs, stdout=theirs, stderr=subprocess.STDOUT, env={"TERM": "xterm"}) as process:
         os.close(theirs)
         expect(b" rows/s, loader 1 rows behind\r")
         (tmp_path / "seen").touch()

@@ -1,0 +1,188 @@
+"""Standard output and standard error: what is written to them is masked, and their reader may go away."""
+
+import errno
+import io
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
+from typing import IO, Any, TextIO
+
+from oplog.masking import Mask
+
+# A closed pipe, a terminal that hung up, and what Windows calls a closed pipe.
+_READER_IS_GONE = (errno.EPIPE, errno.EIO, errno.EINVAL)
+_HELD_CHARACTERS_MAX = 1 << 16
+
+AroundAWrite = Callable[[str], AbstractContextManager[None]]
+
+_masks: list[Mask] = []
+_arounds: list[AroundAWrite] = []
+_filters: "dict[TextIO, _Filter]" = {}
+_masks_until_exit = False
+_thread = threading.local()
+
+
+def prepare_for_a_command() -> None:
+    """For a process that is ours to the end. There, threads and exit handlers that outlive a run are masked too."""
+    global _masks_until_exit
+    _masks_until_exit = True
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        stream = getattr(sys, name)
+        if stream is None:  # It was closed from the start, so the next file that we open would take its place.
+            setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: SIM115
+            os.set_inheritable(getattr(sys, name).fileno(), True)
+        elif isinstance(stream, io.TextIOWrapper) and name != "stdin":
+            stream.reconfigure(errors="backslashreplace")
+
+
+@contextmanager
+def reader_may_leave(stream: IO[Any]) -> Iterator[None]:
+    """If the stream's reader is gone, as after `| head`, the block ends quietly and later output is thrown away."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _READER_IS_GONE:
+            raise
+        with suppress(OSError), open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+
+
+@contextmanager
+def masking(mask: Mask) -> Iterator[None]:
+    """Inside, whatever any thread writes to the standard streams is masked."""
+    _install_filters()
+    _masks.append(mask)
+    try:
+        yield
+    finally:
+        _release_held_text()
+        if not _masks_until_exit:
+            _masks.remove(mask)
+            _remove_unused_filters()
+
+
+@contextmanager
+def around_terminal_writes(around: AroundAWrite) -> Iterator[None]:
+    """Inside, each write to a terminal takes place within `around(text)`."""
+    _install_filters()
+    _arounds.append(around)
+    try:
+        yield
+    finally:
+        _arounds.remove(around)
+        _remove_unused_filters()
+
+
+def masked(text: str) -> str:
+    for mask in tuple(_masks):
+        text = mask.replace(text)
+    return text
+
+
+@contextmanager
+def unmasked() -> Iterator[None]:
+    """For our own lines, in which a table or a path may well be named as a configured value is."""
+    was_unmasked, _thread.is_unmasked = _is_unmasked(), True
+    try:
+        yield
+    finally:
+        _thread.is_unmasked = was_unmasked
+
+
+def _install_filters() -> None:
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        if stream and stream not in _filters:
+            _filters[stream] = _Filter(stream)
+
+
+def _release_held_text() -> None:
+    for installed in tuple(_filters.values()):
+        with suppress(OSError, ValueError):
+            installed.release()
+
+
+def _remove_unused_filters() -> None:
+    if not _masks and not _arounds:
+        _release_held_text()
+        while _filters:
+            _filters.popitem()[1].remove()
+
+
+def _is_unmasked() -> bool:
+    return getattr(_thread, "is_unmasked", False)
+
+
+class _Filter:
+    """Replaces the methods of the stream itself, since a logging handler keeps the stream that it first saw.
+
+    It holds text until its line ends or is flushed, since a secret may be written in pieces.
+    """
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._write = stream.write
+        self._flush = stream.flush
+        self._is_terminal = not getattr(stream, "closed", False) and stream.isatty()
+        self._held: deque[str] = deque()
+        self._held_characters = 0
+        self._undo = ExitStack()
+        self._replace(stream, "write", self._write_text)
+        self._replace(stream, "flush", self._flush_text)
+        if buffer := getattr(stream, "buffer", None):
+            self._replace(buffer, "write", partial(self._write_bytes, buffer.write))
+
+    def remove(self) -> None:
+        self._undo.close()
+
+    def release(self) -> None:
+        """Takes no lock, which a signal handler or a forked worker could find taken for good."""
+        pieces = []
+        self._held_characters = 0
+        with suppress(IndexError):
+            while self._held:
+                pieces.append(self._held.popleft())
+        if pieces:
+            self._pass_on(masked("".join(pieces)))
+
+    def _replace(self, owner: object, name: str, method: Callable[..., object]) -> None:
+        if name in vars(owner):
+            self._undo.callback(setattr, owner, name, vars(owner)[name])
+        else:
+            self._undo.callback(delattr, owner, name)
+        setattr(owner, name, method)
+
+    def _write_text(self, text: str) -> int:
+        if not isinstance(text, str):
+            raise TypeError(f"write() argument must be str, not {type(text).__name__}")
+        if _is_unmasked():
+            self.release()
+            self._pass_on(text)
+            return len(text)
+        self._held.append(text)
+        self._held_characters += len(text)
+        if "\n" in text or "\r" in text or self._held_characters > _HELD_CHARACTERS_MAX:
+            self.release()
+        return len(text)
+
+    def _flush_text(self) -> None:
+        self.release()
+        with reader_may_leave(self._stream), unmasked():
+            self._flush()
+
+    def _write_bytes(self, write: Callable[[bytes], int], data: bytes) -> int:
+        if _is_unmasked():  # It comes from the text stream, and is masked already.
+            return write(data)
+        rest = masked(bytes(data).decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        with reader_may_leave(self._stream):
+            while rest:
+                rest = rest[write(rest) or 0 :]
+        return len(data)
+
+    def _pass_on(self, text: str) -> None:
+        around = _arounds[-1](text) if _arounds and self._is_terminal else nullcontext()
+        with around, reader_may_leave(self._stream), unmasked():
+            self._write(text)
