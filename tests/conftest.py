@@ -1,6 +1,7 @@
 import os
 import shutil
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 from uuid import uuid4
 
@@ -8,11 +9,13 @@ import pytest
 
 import oplog.api  # noqa: F401  Before anything imports Arrow, as in a command.
 from tests.iceberg import server
+from tests.postgres import server as postgres
 from writers.duckdb.destination import DuckDBFile
 from writers.iceberg.destination import LocalIceberg, checked_catalog
+from writers.postgres.destination import postgres_from
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-for name in [name for name in os.environ if name.startswith(("FIVETRAN_", "OPLOG_KEY"))]:
+for name in [name for name in os.environ if name.startswith(("FIVETRAN_", "OPLOG_KEY", "PG"))]:
     del os.environ[name]
 
 
@@ -36,11 +39,34 @@ def rest_settings():
     return server.settings(Path(os.environ["OPLOG_TEST_SERVER_FOLDER"])) | {"namespace": f"n{uuid4().hex[:12]}"}
 
 
-@pytest.fixture(params=["duckdb", "local", "rest"])
+@pytest.fixture(scope="session")
+def postgres_server():
+    """Each process has its own, so that a test may crash it."""
+    stop_test = pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip
+    if not postgres.programs():
+        stop_test(postgres.HOW_TO_INSTALL)
+    if not find_spec("psycopg"):
+        stop_test('this needs psycopg: run pip install -e ".[postgres]"')
+    with postgres.running(fsync="off") as running:
+        yield running
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    """Of a new, empty database, with the password."""
+    database = f"d{uuid4().hex[:12]}"
+    postgres_server.execute(f"create database {database}")
+    yield postgres_server.url(database)
+    postgres_server.execute(f"drop database {database} with (force)")
+
+
+@pytest.fixture(params=["duckdb", "local", "rest", pytest.param("postgres", marks=pytest.mark.slow)])
 def destination(request, tmp_path):
     """A new, empty destination of each kind."""
     if request.param == "rest":
         return checked_catalog(request.getfixturevalue("rest_settings"), {})
+    if request.param == "postgres":
+        return postgres_from(request.getfixturevalue("postgres_url"), {})
     if request.param == "local":
         return LocalIceberg(str(tmp_path / "lake"))
     return DuckDBFile(str(tmp_path / "destination.db"))

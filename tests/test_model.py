@@ -14,13 +14,14 @@ from tests.support.engine import sync
 from tests.support.stories import story
 from writers import spool
 from writers.duckdb.destination import DuckDBFile
+from writers.postgres.destination import Postgres
 
 SEEDS = int(os.environ.get("OPLOG_TEST_SEEDS", 6))
 
 
 def check_story(seed, folder, destination, monkeypatch):
     rng, expected = random.Random(seed), model.Model()
-    for run in story(seed):
+    for run in story(seed, has_nul=not isinstance(destination, Postgres)):
         monkeypatch.setattr(intake, "BUFFER_BYTES", rng.choice([1, 200, 1 << 20]))
         monkeypatch.setattr(layout, "_ROWS_BEFORE_COMPILING", rng.choice([1, 60]))
         monkeypatch.setattr(appender, "SEGMENT_FRAMES", rng.choice([1, 1000]))

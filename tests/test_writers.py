@@ -6,12 +6,15 @@ from contextlib import ExitStack, closing
 from datetime import date, datetime, timezone
 from decimal import Decimal
 
+import duckdb
 import pyarrow as pa
 import pytest
 
 from oplog import model
 from oplog.errors import Conflict, Unloadable
 from oplog.model import DOUBLE, FLOAT, INT, LONG, SHORT, STRING, Position, TableName, decimal
+from writers.duckdb.destination import DuckDBFile
+from writers.postgres.destination import Postgres
 from writers.protocol import ChangeSet, Contents, Shape, TableChange
 from writers.spool import Spool
 
@@ -29,7 +32,7 @@ SAMPLES = {
     model.NAIVE_DATE: [date(1, 1, 1), date(9999, 12, 31)],
     model.NAIVE_DATETIME: [datetime(1969, 12, 31, 23, 59, 59, 999_999), datetime(2026, 1, 2)],
     model.UTC_DATETIME: [datetime(1900, 1, 1, tzinfo=timezone.utc), datetime(2026, 1, 2, tzinfo=timezone.utc)],
-    STRING: ["", "naïve\0☃" * 2000],
+    STRING: ["", "naïve☃" * 2000],
     model.JSON: ['{"a":1}', "[]"],
     model.BINARY: [b"", b"\x00\xff"],
 }
@@ -188,6 +191,27 @@ def test_every_type_comes_back_as_it_went(opened):
     assert (session.writer.shape(session.name("t")), session.rows("t")) == (shape, rows)
 
 
+def test_text_comes_back_as_it_went_whatever_a_format_could_take_it_for(opened):
+    texts = ["", " ", "\\.", "a\n\\.\nb", "\\N", "NULL", '"', '""', "\\", "a,b", "(x)", "\r\n", "\r", "\ufeffx", "%s"]
+    shape = Shape({"id": STRING, "v": STRING}, ("id",))
+    rows = sorted((text, text) for text in texts)
+    session = opened()
+    for _ in range(2):
+        session.put("t", shape, *rows)
+        assert session.rows("t") == session.rows("t", as_rows(shape, rows)) == rows
+
+
+def test_nul_in_text_is_kept_or_refused_but_never_dropped(opened, destination):
+    session = opened()
+    if isinstance(destination, Postgres):
+        with pytest.raises(Unloadable, match="NUL"):
+            session.put("t", PLAIN, (1, "a\0b"))
+        assert session.writer.contents() == Contents()
+    else:
+        session.put("t", PLAIN, (1, "a\0b"))
+        assert session.rows("t") == [(1, "a\0b")]
+
+
 def test_every_type_can_be_a_key(opened):
     shapes = {f"t{place}": Shape({"id": kind, "v": STRING}, ("id",)) for place, kind in enumerate(SAMPLES)}
     tables = list(zip(shapes.items(), SAMPLES.values(), strict=True))
@@ -252,6 +276,18 @@ def test_where_names_the_first_table(opened):
     session.put("orders", PLAIN)
     line = session.writer.where([session.name("orders")])
     assert "orders" in line and session.writer.default_schema in line and "\n" not in line
+
+
+@pytest.mark.parametrize(
+    ("file", "schema"),
+    [("w.db", "tester"), ("tester.db", "tester"), ("Tester.v2.db", "tester"), ("w.db", "temp"), ("temp.db", "temp")],
+)
+def test_the_query_printed_for_duckdb_works_whatever_the_file_is_named(tmp_path, file, schema):
+    with closing(DuckDBFile(str(tmp_path / file)).open("a", tmp_path)) as writer:
+        Session(writer).put(TableName(schema, "t"), PLAIN, (1, "a"))
+        query = writer.where([TableName(schema, "t")]).partition("then: ")[2]
+    with duckdb.connect(tmp_path / file) as shell:
+        assert shell.sql(query).fetchall() == [(1, "a")]
 
 
 def test_duckdb_draws_no_progress_bar_in_a_process_like_the_loaders(tmp_path):

@@ -2,5 +2,6 @@
 
 from writers.duckdb.destination import DuckDBFile
 from writers.iceberg.destination import LocalIceberg, RestCatalog
+from writers.postgres.destination import Postgres
 
-AnyDestination = DuckDBFile | LocalIceberg | RestCatalog
+AnyDestination = DuckDBFile | LocalIceberg | RestCatalog | Postgres

@@ -11,7 +11,7 @@ from oplog.disk import Disk
 from oplog.errors import Unloadable
 
 _NAME_BYTES_MAX = 255
-_PATH_BYTES_MAX = 1000
+PATH_BYTES_MAX = 1000
 _CHUNK_BYTES = 2 << 20
 _UNSAFE = re.compile(r'[/\\\x00-\x1f<>:"|?*]|[. ]$' if os.name == "nt" else r"[/\\\x00]")
 
@@ -35,7 +35,7 @@ def check_local(targets: Sequence[tuple[Path, Sequence[str]]]) -> None:
         folders = [root.joinpath(*parts[:depth]) for depth in range(1, len(parts))]
         if (
             max(len(part.encode()) for part in parts) > _NAME_BYTES_MAX
-            or len("/".join(parts).encode()) > _PATH_BYTES_MAX
+            or len("/".join(parts).encode()) > PATH_BYTES_MAX
         ):
             cause = "the path is too long for a file system"
         elif any(folder.is_symlink() for folder in folders):

@@ -27,8 +27,7 @@ from replay.upkeep.retention import PrunePlan
 from state.project import Project
 from state.scratch import scratch_folder
 from writers.destinations import AnyDestination
-from writers.duckdb.destination import DuckDBFile
-from writers.iceberg.destination import LocalIceberg
+from writers.iceberg.destination import LocalIceberg, RestCatalog
 
 if TYPE_CHECKING:
     from replay.postmortem.audit import Audit
@@ -140,10 +139,9 @@ def maintain(
         destination = catalog_from(folder / "destination.json", folder, console)
     else:
         destination = destination_from(to, folder, console)
-    if isinstance(destination, DuckDBFile):
-        raise OplogError(
-            f"{destination.label} is a DuckDB file, which needs no upkeep. Give iceberg:DIR or a .json file."
-        )
+    if not isinstance(destination, LocalIceberg | RestCatalog):
+        kind = "a DuckDB file" if isinstance(destination, DuckDBFile) else "not Iceberg"
+        raise OplogError(f"{destination.label} is {kind}, so it needs no upkeep. Give iceberg:DIR or a .json file.")
     if isinstance(destination, LocalIceberg) and not Path(destination.folder, local.CATALOG_FILE).exists():
         raise OplogError(f"there is no Iceberg catalog in {destination.folder}. Check the path.")
     tables = []

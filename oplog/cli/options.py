@@ -13,7 +13,7 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[_Command], _Comman
     return lambda command: reduce(lambda decorated, decorate: decorate(decorated), reversed(decorators), command)
 
 
-DESTINATION_HELP = "A .json destination file, iceberg:DIR, or any other path for a DuckDB file."
+DESTINATION_HELP = "A .json destination file, iceberg:DIR, a postgresql:// URL, or any other path for a DuckDB file."
 
 project = click.option("--project", metavar="DIR", default=".", help="The connector's folder. [default: here]")
 naming = click.option("--naming", metavar="N", help="fivetran (the default) or source. A destination keeps its first.")

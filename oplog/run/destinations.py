@@ -1,6 +1,7 @@
-"""From what a user names to a destination: a DuckDB file, a local Iceberg catalog, or a destination file."""
+"""From what a user names to a destination: a DuckDB file, an Iceberg catalog, or a PostgreSQL database."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,20 +13,28 @@ from writers.destinations import AnyDestination
 from writers.duckdb.destination import DuckDBFile
 from writers.iceberg.destination import LocalIceberg, RestCatalog, checked_catalog
 from writers.iceberg.settings import written_credentials
+from writers.postgres.destination import postgres_from
 
 _INVALID = "invalid destination error"
+# libpq's other form of address. Taken for a path, it would put the password in a file's name.
+_KEYWORDS = re.compile(r"\s*(host|hostaddr|port|dbname|user|password|service)\s*=")
 
 
 def destination_from(to: str | os.PathLike[str], project: Path, console: Console) -> AnyDestination:
-    """`iceberg:DIR`, a destination file ending in `.json`, or any other path for a DuckDB file."""
+    """A PostgreSQL URL, `iceberg:DIR`, a destination file ending in `.json`, or any other path for a DuckDB file."""
     text = os.fspath(to)
+    if text.lstrip().lower().startswith(("postgresql:", "postgres:")) or _KEYWORDS.match(text):
+        return postgres_from(text, os.environ)
     path = text.removeprefix("iceberg:")
+    if "://" in path:
+        raise OplogError(
+            "a destination cannot be a URL, unless it begins with postgresql://. "
+            "Give a .json file that names a catalog, or a local path."
+        )
     if path == text and text.lower().endswith(".json"):
         return catalog_from(text, project, console)
     if not path:
         raise OplogError(f"the destination {text!r} has no path. Give a .json file, iceberg:DIR or a DuckDB file.")
-    if "://" in path:
-        raise OplogError("a destination cannot be a URL. Give a .json file that names a catalog, or a local path.")
     absolute = os.path.realpath(os.path.expanduser(path))
     return DuckDBFile(absolute) if path == text else LocalIceberg(absolute)
 

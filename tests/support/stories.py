@@ -62,7 +62,7 @@ class Run:
             raise RuntimeError("the source is down")
 
 
-def story(seed, runs=3, calls=40, breaks_rules=True, checkpoints=0.15):
+def story(seed, runs=3, calls=40, breaks_rules=True, checkpoints=0.15, has_nul=True):
     rng = random.Random(seed)
     marks = itertools.count(1)
     keys = {"t": ["id"], "user_data": ["id", "part"], "loose": []}
@@ -76,6 +76,8 @@ def story(seed, runs=3, calls=40, breaks_rules=True, checkpoints=0.15):
             pool = rng.choice(FAMILIES) if column not in declared and rng.random() < 0.04 else pool
             name = "extraField" if column == "extra_field" and rng.random() < 0.3 else column
             values[name] = None if rng.random() < 0.15 else rng.choice(pool)
+            if not has_nul and values[name] == "nul\0":
+                values[name] = "no nul"
         if breaks_rules and rng.random() < 0.004:
             values |= rng.choice([{"id": None}, {"extraField": 1, "extra_field": 2}])
         return values

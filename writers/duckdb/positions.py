@@ -1,9 +1,7 @@
 """What a DuckDB file records of the logs that have written it: how far each is, and which tables each wrote."""
 
-from dataclasses import replace
-
-from oplog.errors import Conflict
 from oplog.model import SYNCED, Position, TableName
+from writers.authorship import contents_after
 from writers.duckdb.tables import DATABASE, OWN_SCHEMA, Tables, qualified
 from writers.protocol import ChangeSet, Contents
 from writers.sql import identifier, literal
@@ -29,32 +27,21 @@ class Positions:
     def move(self, changes: ChangeSet) -> None:
         """Inside the commit's transaction, before its tables are changed."""
         before, execute = self.contents, self._tables.connection.execute
-        if before.position != changes.previous:
-            raise Conflict(f"the destination is no longer at checkpoint {changes.previous.number}")
+        after = contents_after(before, changes, self._tables.has_rows)
         self._create()
         texts = ", ".join(map(literal, (changes.position.hash, changes.naming, changes.replay_options)))
         execute(f"""
             delete from {qualified(_POSITIONS)} where log_id = {self._log_id};
             insert into {qualified(_POSITIONS)} values ({self._log_id}, {changes.position.number}, {texts})
         """)
-        changed = {change.table for change in changes.tables}
         # What is recorded of a table that the user has dropped does not hold for the one that takes its name.
-        self._forget(changes.dropped | (changed - before.tables), "true")
-        taken_over = {table for table in (changed - before.own) & before.tables if self._tables.has_rows(table)}
-        newly_mixed = (taken_over | changes.adopted & before.tables) - changes.dropped - before.mixed
+        self._forget(changes.dropped | (after.tables - before.tables), "true")
+        newly_mixed = after.mixed - before.mixed
         self._forget(newly_mixed, f"log_id = {self._log_id}")
-        if recorded := (changed - before.own) | newly_mixed:
+        if recorded := (after.own - before.own) | newly_mixed:
             rows = (f"({self._log_id}, {_as_sql(table)}, {table in newly_mixed})" for table in recorded)
             execute(f"insert into {qualified(_WRITTEN)} values {', '.join(rows)}")
-        self.contents = replace(
-            before,
-            position=changes.position,
-            naming=changes.naming,
-            replay_options=changes.replay_options,
-            tables=(before.tables | changed) - changes.dropped,
-            own=(before.own | recorded) - changes.dropped,
-            mixed=(before.mixed | newly_mixed) - changes.dropped,
-        )
+        self.contents = after
 
     def _read(self) -> Contents:
         names, execute = self._tables.names, self._tables.connection.execute
@@ -88,7 +75,7 @@ class Positions:
                 self._tables.connection.execute(f"insert into {qualified(_WRITTEN)} {_PRESUMABLY_WRITTEN}")
             self._tables.names |= {_POSITIONS, _WRITTEN}
 
-    def _forget(self, tables: frozenset[TableName] | set[TableName], condition: str) -> None:
+    def _forget(self, tables: frozenset[TableName], condition: str) -> None:
         if tables:
             names = ", ".join(f"({_as_sql(table)})" for table in tables)
             self._tables.connection.execute(

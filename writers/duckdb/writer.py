@@ -1,7 +1,6 @@
 """Commits a change set to a DuckDB file, in one transaction with its position."""
 
 import os
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ import pyarrow as pa
 from oplog.disk import Disk
 from oplog.errors import Held, OplogError, Unavailable, Unloadable
 from oplog.model import DEFAULT_SCHEMA, Position, TableName
+from oplog.words import shell_command
 from writers import sql, uploads
 from writers.duckdb.positions import Positions
 from writers.duckdb.tables import DATABASE, Tables, check_names
@@ -21,6 +21,7 @@ from writers.sql import identifier, literal
 
 # DuckDB 2 would otherwise write a file that 1.x cannot open, and users open it with whatever they have.
 _STORAGE_VERSION = "v1.0.0"
+_RESERVED_DATABASE_NAMES = ("main", "system", "temp")
 _NEVER_LOADABLE = (duckdb.ProgrammingError, duckdb.IntegrityError, duckdb.DataError, duckdb.NotSupportedError)
 
 
@@ -77,8 +78,8 @@ class DuckDBWriter:
         self.close()
 
     def where(self, tables: Sequence[TableName]) -> str:
-        line = f"The data is in {self._path}. Open it with: duckdb {shlex.quote(str(self._path))}"
-        return f"{line}, then: SELECT * FROM {identifier(*tables[0])};" if tables else line
+        line = f"The data is in {self._path}. Open it with: {shell_command('duckdb', self._path)}"
+        return f"{line}, then: SELECT * FROM {_name_in_a_shell(self._path, tables[0])};" if tables else line
 
     def close(self) -> None:
         """Rolls back whatever is not committed."""
@@ -138,6 +139,15 @@ class DuckDBWriter:
         connection.execute(f"attach {literal(str(partial))} as new (storage_version '{_STORAGE_VERSION}'); detach new")
         os.replace(partial, self._path)
         Disk().sync_folder(self._path.parent)
+
+
+def _name_in_a_shell(path: Path, table: TableName) -> str:
+    """A shell names the database after its file. A schema that is named like a database needs the longer form."""
+    database = path.name.lstrip(".").partition(".")[0]
+    if database.lower() in _RESERVED_DATABASE_NAMES:
+        database += "_db"
+    is_ambiguous = table.schema.lower() in (database.lower(), *_RESERVED_DATABASE_NAMES)
+    return identifier(database, *table) if is_ambiguous else identifier(*table)
 
 
 def _cause(error: BaseException) -> str:

@@ -1,0 +1,161 @@
+"""The SQL that reads and changes a table. It is altered where it stands, so that what users put on it survives."""
+
+from collections.abc import Iterable, Iterator
+from uuid import uuid4
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from oplog import model
+from oplog.model import TableName
+from writers.postgres import catalog, limits, transfer
+from writers.postgres.session import Session
+from writers.protocol import Shape, TableChange
+from writers.spool import Spool
+from writers.sql import identifier, literal
+
+_INTEGERS = (model.SHORT, model.INT, model.LONG)
+
+
+def read_rows(session: Session, table: TableName, shape: Shape, keys: Spool | None) -> Iterator[pa.RecordBatch]:
+    source = identifier(*table)
+    if keys is not None:
+        types = {name: _type_to_compare(shape, name) for name in shape.key}
+        wanted = (limits.without_nul(batch.select(shape.key)) for batch in keys)
+        source += f" where ({_listed(shape.key)}) in (table {_stage(session, types, wanted)})"
+    return transfer.select(session, source, shape.arrow_schema)
+
+
+def has_rows(session: Session, table: TableName) -> bool:
+    return bool(session.rows(f"select from {identifier(*table)} limit 1"))
+
+
+def apply_change(session: Session, change: TableChange, old: Shape | None) -> None:
+    table, new = change.table, change.shape
+    if any(new.columns[name] == model.JSON for name in new.key):
+        _create_json_key_domain(session, table.schema)
+    if old is None:
+        catalog.create_schema(session, table.schema)
+        session.execute(f"create table {identifier(*table)} ({_definitions(catalog.column_types(table, new))})")
+        _copy(session, change)
+        _add_key(session, table, new)
+    elif change.replaces_all:
+        _replace(session, change, old)
+    else:
+        _alter(session, table, _alterations(table, old, new, keeps_values=True))
+        if change.rows and _may_meet_stored_keys(session, change):
+            _merge(session, change)
+        else:
+            _copy(session, change)
+
+
+def _replace(session: Session, change: TableChange, old: Shape) -> None:
+    table, new = change.table, change.shape
+    # DELETE could cascade into a user's tables. TRUNCATE is refused if any refers to this one.
+    session.execute(f"truncate {identifier(*table)}")
+    kept = [name for name in old.columns if name in new.columns]
+    in_place = _common_start(kept, list(new.columns))
+    remakes_key = old.key != new.key or not set(old.key) <= set(in_place)
+    if remakes_key and (constraint := catalog.key_constraint(session, table)):
+        nullable = (f"alter {identifier(name)} drop not null" for name in old.key)
+        _alter(session, table, [f"drop constraint {constraint}", *nullable])
+    # A column can only change places by being dropped and added. What a user has put on it matters more than its place.
+    if kept != in_place and catalog.columns_in_use(session, table).isdisjoint(kept[len(in_place) :]):
+        kept = in_place
+    _alter(session, table, [f"drop {identifier(name)}" for name in old.columns if name not in kept])
+    remaining = Shape({name: old.columns[name] for name in kept}, old.key)
+    _alter(session, table, _alterations(table, remaining, new, keeps_values=False))
+    _copy(session, change)
+    if remakes_key:
+        _add_key(session, table, new)
+
+
+def _alterations(table: TableName, old: Shape, new: Shape, *, keeps_values: bool) -> Iterator[str]:
+    old_types = catalog.column_types(table, old)
+    for name, sql_type in catalog.column_types(table, new).items():
+        if name not in old_types:
+            yield f"add {identifier(name)} {sql_type}"
+        elif old_types[name] != sql_type:
+            yield f"alter {identifier(name)} type {sql_type}" + ("" if keeps_values else " using null")
+
+
+def _alter(session: Session, table: TableName, alterations: Iterable[str]) -> None:
+    """In one statement, so that the server rewrites the table at most once."""
+    if listed := ", ".join(alterations):
+        session.execute(f"alter table {identifier(*table)} {listed}")
+
+
+def _add_key(session: Session, table: TableName, shape: Shape) -> None:
+    """The index's usual name, `orders_pkey`, could be the name of a connector's next table."""
+    name = f"{limits.OWN_PREFIX}key_{uuid4().hex[:16]}"
+    _alter(session, table, [f"add constraint {name} primary key ({_listed(shape.key)})"])
+
+
+def _may_meet_stored_keys(session: Session, change: TableChange) -> bool:
+    """New rows' ids mostly lie in a range that the table lacks. Such rows need no staging, which halves the work."""
+    first = change.shape.key[0]
+    if change.shape.columns[first] not in _INTEGERS:
+        return True
+    ends = [end for batch in change.rows for end in pc.min_max(batch[first]).as_py().values()]
+    # With min(), the server takes the index even where it knows nothing of the table yet.
+    query = f"select min({identifier(first)}) from {identifier(*change.table)} where {identifier(first)} >= {min(ends)}"
+    [(next_stored,)] = session.rows(query)
+    return next_stored is not None and next_stored <= max(ends)
+
+
+def _copy(session: Session, change: TableChange) -> None:
+    if change.rows:
+        transfer.copy_in(session, identifier(*change.table), change.shape.columns, _checked_rows(change))
+
+
+def _merge(session: Session, change: TableChange) -> None:
+    shape = change.shape
+    staged = _stage(session, catalog.column_types(change.table, shape), _checked_rows(change))
+    others = [identifier(name) for name in shape.columns if name not in shape.key]
+    action = "update set " + ", ".join(f"{name} = excluded.{name}" for name in others) if others else "nothing"
+    session.execute(f"""
+        insert into {identifier(*change.table)} as stored ({_listed(shape.columns)}) table {staged}
+        on conflict ({_listed(shape.key)}) do {action};
+        drop table {staged}
+    """)
+
+
+def _stage(session: Session, types: dict[str, str], batches: Iterable[pa.RecordBatch]) -> str:
+    name = f"pg_temp.staged_{uuid4().hex}"
+    session.execute(f"create temporary table {name} ({_definitions(types)}) on commit drop")
+    transfer.copy_in(session, name, types, batches)
+    return name
+
+
+def _checked_rows(change: TableChange) -> Iterator[pa.RecordBatch]:
+    for batch in change.rows:
+        limits.check_values(change.table, change.shape, batch)
+        yield batch
+
+
+def _type_to_compare(shape: Shape, column: str) -> str:
+    """One that holds the key column's values however far it is about to widen."""
+    kind = shape.columns[column]
+    if kind.is_decimal:
+        return "numeric"
+    return "bigint" if kind in _INTEGERS else "text" if kind == model.JSON else catalog.sql_type(kind)
+
+
+def _create_json_key_domain(session: Session, schema: str) -> None:
+    catalog.create_schema(session, schema)
+    domain = identifier(schema, catalog.JSON_KEY_DOMAIN)
+    if session.rows(f"select where to_regtype({literal(domain)}) is null"):
+        session.execute(f"create domain {domain} as text")
+
+
+def _common_start(first: list[str], second: list[str]) -> list[str]:
+    differing = (place for place, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
+    return first[: next(differing, len(first))]
+
+
+def _definitions(types: dict[str, str]) -> str:
+    return ", ".join(f"{identifier(name)} {sql_type}" for name, sql_type in types.items())
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(map(identifier, names))

@@ -1,0 +1,173 @@
+"""Commits a change set to PostgreSQL, in one transaction with its position.
+
+Syncs that share a schema take turns. A turn begins when the fold first reads rows, or else at the commit, and ends with
+the commit. So no sync can write back rows that another has changed since they were read.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import psycopg
+import pyarrow as pa
+
+from oplog.errors import Conflict, Unloadable
+from oplog.model import Position, TableName
+from oplog.words import shell_command
+from writers.authorship import contents_after
+from writers.postgres import catalog, limits, uploads
+from writers.postgres.destination import Postgres
+from writers.postgres.positions import Positions
+from writers.postgres.session import Session, translated
+from writers.postgres.tables import apply_change, has_rows, read_rows
+from writers.protocol import ChangeSet, Contents, Shape
+from writers.spool import Spool
+from writers.sql import identifier
+
+
+class PostgresWriter:
+    """With `read_only` it takes no turns, and reads everything as of its last call to `contents`."""
+
+    def __init__(self, destination: Postgres, log_id: str, *, read_only: bool = False) -> None:
+        self.default_schema = destination.schema
+        self._destination = destination
+        self._log_id = log_id
+        self._is_read_only = read_only
+        self._session: Session | None = None
+        self._last_contents = Contents()
+        # The tables that the caller has asked about, and what it has been told of them since it last looked afresh.
+        self._asked: set[TableName] = set()
+        self._described: dict[TableName, str | None] = {}
+
+    def contents(self) -> Contents:
+        with self._connected() as session:
+            session.roll_back()
+            self._described.clear()
+            self._last_contents = Positions(session, self._log_id, self.default_schema).contents
+            self._rest(session)
+        return self._last_contents
+
+    def shape(self, table: TableName) -> Shape | None:
+        if limits.fault_in_table_name(table):
+            return None  # The server would cut a long name short, and answer for another table.
+        if table not in self._described:
+            self._asked.add(table)
+            with self._connected() as session:
+                # The fold asks about the same tables for each commit, and one query answers for them all.
+                self._described |= catalog.describe(session, self._asked - self._described.keys())
+                self._rest(session)
+        description = self._described[table]
+        return None if description is None else catalog.shape_from(table, description)
+
+    def read(self, table: TableName, keys: Spool | None = None) -> Iterator[pa.RecordBatch]:
+        shape = self.shape(table)
+        assert shape
+        with self._connected(table) as session:
+            self._take_turn(session, [table])
+            if keys is None and not self._is_read_only:
+                # These rows may be about to replace the table's, so a user's own writes have to wait too.
+                session.execute(f"lock table {identifier(*table)} in share row exclusive mode")
+            try:
+                yield from read_rows(session, table, shape, keys)
+            except pa.ArrowInvalid as error:
+                raise Unloadable(
+                    f"table {table} has a value that no connector could have sent: {error}. Mend that row."
+                ) from None
+
+    def commit(self, changes: ChangeSet) -> Position:
+        for change in changes.tables:
+            limits.check_names(change)
+        stored = {change.table: self.shape(change.table) for change in changes.tables}
+        replaced = {change.table for change in changes.tables if change.replaces_all}
+        with self._connected() as session:
+            self._take_turn(session, [*stored, *changes.dropped, *changes.adopted])
+            session.execute("close all")  # A read that was left unfinished would keep its table from being altered.
+            positions = Positions(session, self._log_id, self.default_schema)
+            # A table may be there already in a schema that no sync to this destination has written.
+            existing = positions.contents.tables | {table for table, shape in stored.items() if shape}
+            before = replace(positions.contents, tables=existing)
+            if shared := (replaced | changes.dropped) & (before.mixed - self._last_contents.mixed):
+                raise Conflict(f"another sync wrote table {min(shared)} first")
+            after = contents_after(before, changes, lambda table: has_rows(session, table))
+        for table in changes.dropped:
+            with self._connected(table) as session:
+                session.execute(f"drop table if exists {identifier(*table)}")
+        for change in changes.tables:
+            with self._connected(change.table) as session:
+                apply_change(session, change, stored[change.table])
+        with self._connected() as session:
+            positions.write(after, replaced)
+            session.commit()
+        self._described.clear()
+        self._last_contents = after
+        return changes.position
+
+    def check_files(self, files: Sequence[tuple[TableName, str]]) -> None:
+        for table, path in files:
+            uploads.check(table, path)
+
+    def put_file(self, table: TableName, path: str, chunks: Iterable[bytes]) -> None:
+        with self._connected() as session:
+            session.take_turn([table.schema])
+            uploads.put(session, table, path, chunks)
+            session.commit()
+
+    def read_file(self, table: TableName, path: str) -> Iterator[bytes] | None:
+        def chunks() -> Iterator[bytes]:
+            with self._connected() as session:
+                yield from uploads.read(session, table, path)
+                self._rest(session)
+
+        with self._connected() as session:
+            is_there = uploads.exists(session, table, path)
+            self._rest(session)
+        return chunks() if is_there else None
+
+    def remove_file(self, table: TableName, path: str) -> None:
+        with self._connected() as session:
+            session.take_turn([table.schema])
+            uploads.remove(session, table, path)
+            session.commit()
+
+    def let_go(self) -> None:
+        if self._session and self._session.has_turn:
+            self.close()
+
+    def where(self, tables: Sequence[TableName]) -> str:
+        command = shell_command("psql", self._destination.database_url)
+        line = f"The data is in the schema {self.default_schema}. Open it with: {command}"
+        return f"{line}, then: SELECT * FROM {identifier(*tables[0])};" if tables else line
+
+    def close(self) -> None:
+        """Rolls back whatever is not committed."""
+        session, self._session = self._session, None
+        self._described.clear()
+        if session:
+            session.close()
+
+    def _take_turn(self, session: Session, used: Iterable[TableName]) -> None:
+        if self._is_read_only:
+            return
+        is_new_turn = session.take_turn({self.default_schema, *(table.schema for table in used)})
+        if is_new_turn and catalog.describe(session, self._described) != self._described:
+            raise Conflict("another writer changed a table's columns first")
+
+    def _rest(self, session: Session) -> None:
+        """The next call may be hours away, and servers end sessions that sit idle in a transaction."""
+        if not self._is_read_only and not session.has_turn:
+            session.roll_back()
+
+    @contextmanager
+    def _connected(self, table: TableName | None = None) -> Iterator[Session]:
+        """Any failure closes the connection, which rolls back and ends our turn."""
+        session = self._session = self._session or Session(self._destination, is_snapshot=self._is_read_only)
+        try:
+            yield session
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self.close()
+            if isinstance(error, psycopg.Error):
+                label = self._destination.label
+                raise translated(error, f"table {table} in {label}" if table else label) from None
+            raise
