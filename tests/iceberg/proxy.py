@@ -125,7 +125,7 @@ class Proxy:
                 return None
             # As careless servers do, it quotes credentials.
             status, content = _error(fault.answer, "Fault", f"for {headers['authorization']} and {self.issued}")
-        return status, {"retry-after": 0}, b"" if content is None else json.dumps(content).encode()
+        return status, {"retry-after": 0}, b"" if status == 204 else json.dumps(content).encode()
 
     def _fault_for(self, request):
         for fault in self.faults:
@@ -210,7 +210,7 @@ class Proxy:
 
     def _ask(self, method, path, sent=None):
         status, _, body = _forward(self.upstream["uri"], method, f"/v1{path}", {}, sent and json.dumps(sent))
-        return status, json.loads(body)
+        return status, json.loads(body or "{}")
 
     def _answer_s3(self, method, path, headers, body):
         key = re.search(r"Credential=([^/]*)", str(headers["authorization"]))

@@ -1,13 +1,13 @@
 """Compaction as it goes, the caches that make commits cheap, and `oplog maintain`."""
 
 import json
-import os
 import random
 import time
 from pathlib import Path
 
 import pytest
 
+from oplog.disk import Disk
 from tests.iceberg.support import checkpoints_in, files_under, load, maintained, scanned
 from tests.support.cli import oplog
 from tests.support.engine import Script, emits, pages, sync
@@ -77,18 +77,33 @@ def test_scattered_changes_find_their_rows_with_every_limit_made_small(tmp_path,
     assert int(table.current_snapshot().summary["total-position-deletes"]) < len(expected) / 3
 
 
-def test_a_commit_is_on_disk_before_the_catalog_names_it(tmp_path, lake, monkeypatch):
-    synced, unsynced, fsync, swap = set(), [], os.fsync, local._swap
+class SlowDisk(Disk):
+    """Notes what has been made durable. A new file takes a moment to appear, so a folder's sync could overtake it."""
+
+    def __init__(self):
+        self.synced_bytes, self.synced_names = set(), set()
+
+    def write_new(self, path, chunks):
+        time.sleep(0.01)
+        super().write_new(path, chunks)
+        self.synced_bytes.add(path)
+
+    def sync_folder(self, folder):
+        self.synced_names.update(folder.iterdir())
+
+
+def test_a_commit_is_on_disk_and_private_before_the_catalog_names_it(tmp_path, lake, monkeypatch):
+    disk, unsynced, swap = SlowDisk(), [], local._swap
 
     def checked_swap(*arguments):
-        files = [path for path in Path(lake.folder, "tester").rglob("*") if path.is_file()]
-        needed = {*files, *(folder for file in files for folder in file.parents[:4])}
-        unsynced.append({path for path in needed if path.stat().st_ino not in synced})
+        paths = {Path(lake.folder), *Path(lake.folder).glob("tester"), *Path(lake.folder, "tester").rglob("*")}
+        files = {path for path in paths if path.is_file()}
+        assert len(files) >= 4 and not any(path.stat().st_mode & 0o077 for path in paths)
+        unsynced.append((paths - disk.synced_names) | (files - disk.synced_bytes))
         swap(*arguments)
 
-    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino) or fsync(descriptor))
     monkeypatch.setattr(local, "_swap", checked_swap)
-    sync(pages(2), tmp_path, lake)
+    assert sync(pages(2), tmp_path, lake, disk=disk).succeeded
     assert unsynced == [set(), set()]
 
 

@@ -44,7 +44,8 @@ class LocalIceberg(Destination, frozen=True):
 
         if read_only and not Path(self.folder, CATALOG_FILE).exists():
             raise OplogError(f"there is no destination at {self.label}. Check the path.")
-        return IcebergWriter(partial(LocalCatalog, Path(self.folder)), DEFAULT_SCHEMA, log_id, scratch)
+        catalog = partial(LocalCatalog, Path(self.folder), disk or Disk(), read_only=read_only)
+        return IcebergWriter(catalog, DEFAULT_SCHEMA, log_id, scratch)
 
 
 class RestCatalog(Destination, frozen=True):
@@ -81,7 +82,7 @@ class RestCatalog(Destination, frozen=True):
         from writers.iceberg.catalog.rest import RestClient
         from writers.iceberg.writer import IcebergWriter
 
-        catalog = partial(RestClient, self.settings, self.secrets)
+        catalog = partial(RestClient, self.settings, self.secrets, disk or Disk(), read_only=read_only)
         return IcebergWriter(catalog, self.settings["namespace"], log_id, scratch)
 
 

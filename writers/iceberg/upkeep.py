@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TypeVar
 
@@ -11,8 +11,7 @@ import msgspec
 from oplog.errors import Conflict, Unloadable
 from oplog.model import TableName
 from writers.iceberg.format import manifests
-from writers.iceberg.format.metadata import MAIN, Json, Metadata, TableCommit, now_ms
-from writers.iceberg.storage.files import Storage
+from writers.iceberg.format.metadata import MAIN, Metadata, TableCommit, now_ms
 from writers.iceberg.table import compaction
 from writers.iceberg.table.draft import Draft
 from writers.iceberg.table.table import Table
@@ -37,7 +36,7 @@ class TableUpkeep(msgspec.Struct):
 def maintain(writer: IcebergWriter, age_seconds: float) -> Iterator[TableUpkeep]:
     """Each table that oplog has written as part of this destination. A sync may be running."""
     with writer.viewing() as view:
-        names = sorted(view.written)
+        names = sorted(view.positions.written)
     for name in names:
         try:
             files = _despite_conflicts(writer, name, partial(_compact, writer))
@@ -77,7 +76,7 @@ def _compact(writer: IcebergWriter, view: View, table: Table) -> tuple[int, int]
 def _expire(writer: IcebergWriter, age_seconds: float, view: View, table: Table) -> tuple[int, int]:
     before = table.metadata
     expired = _expired(before, now_ms() - 1000 * age_seconds)
-    if not expired or before.properties.get("gc.enabled", "").lower() == "false":
+    if not expired or not before.may_delete_files:
         return 0, 0
     update = {"action": "remove-snapshots", "snapshot-ids": sorted(expired)}
     after = writer.catalog.commit(TableCommit(table.name, before, [update]))
@@ -85,7 +84,7 @@ def _expire(writer: IcebergWriter, age_seconds: float, view: View, table: Table)
     # What the catalog now has decides, not what we asked for.
     staying = {snapshot["snapshot-id"] for snapshot in after.snapshots}
     gone = [snapshot for snapshot in before.snapshots if snapshot["snapshot-id"] not in staying]
-    unused = _files_of(table.storage, gone) - _files_of(table.storage, after.snapshots)
+    unused = manifests.files_of(table.storage, gone) - manifests.files_of(table.storage, after.snapshots)
     # Files that were added to the table from elsewhere are not ours to delete, and neither are uploads.
     ours = [file for file in unused if file.startswith((f"{after.location}/data/", f"{after.location}/metadata/"))]
     table.storage.delete(ours)
@@ -104,14 +103,3 @@ def _expired(metadata: Metadata, until_ms: float) -> set[int]:
             expired.discard(snapshot_id)
             snapshot_id = parents.get(snapshot_id)
     return expired
-
-
-def _files_of(storage: Storage, snapshots: Iterable[Json]) -> set[str]:
-    files: set[str] = set()
-    for snapshot in snapshots:
-        files.add(snapshot["manifest-list"])
-        for listing in manifests.read_list(storage, snapshot):
-            if listing.manifest_path not in files:
-                files.add(listing.manifest_path)
-                files.update(entry.location for entry in manifests.read_manifest(storage, listing).entries)
-    return files

@@ -1,12 +1,13 @@
 """Places uploaded files in `uploads/`, under their table's location."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from uuid import uuid4
 
-from oplog.disk import Disk
+from pyarrow.fs import FileType
+
 from oplog.errors import Unloadable
 from writers import uploads
 from writers.iceberg.storage.files import local_path, write_object
@@ -51,7 +52,7 @@ def check_store(table: Table) -> None:
 def put(table: Table, path: str, chunks: Iterable[bytes]) -> None:
     filesystem, root = table.storage.resolve(f"{table.metadata.location}/uploads")
     if not filesystem:
-        uploads.put_local(Path(root), uploads.safe_parts(path), chunks, Disk())
+        uploads.put_local(Path(root), uploads.safe_parts(path), chunks, table.storage.disk)
         return
     target, rest = "/".join([root, *uploads.safe_parts(path)]), iter(chunks)
     first = list(islice(rest, 2))
@@ -69,6 +70,28 @@ def put(table: Table, path: str, chunks: Iterable[bytes]) -> None:
     finally:
         with suppress(OSError):
             filesystem.delete_file(partial)
+
+
+def read(table: Table, path: str) -> Iterator[bytes] | None:
+    filesystem, root = table.storage.resolve(f"{table.metadata.location}/uploads")
+    if not filesystem:
+        return uploads.read_local(Path(root), uploads.safe_parts(path))
+    target = "/".join([root, *uploads.safe_parts(path)])
+
+    def chunks() -> Iterator[bytes]:
+        with filesystem.open_input_stream(target, compression=None) as source:
+            yield from iter(lambda: source.read(_CHUNK_BYTES), b"")
+
+    return chunks() if filesystem.get_file_info(target).type == FileType.File else None
+
+
+def remove(table: Table, path: str) -> None:
+    filesystem, root = table.storage.resolve(f"{table.metadata.location}/uploads")
+    if not filesystem:
+        uploads.remove_local(Path(root), uploads.safe_parts(path), table.storage.disk)
+        return
+    with suppress(FileNotFoundError):
+        filesystem.delete_file("/".join([root, *uploads.safe_parts(path)]))
 
 
 def _partial(root: str) -> str:

@@ -5,44 +5,51 @@ from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import replace
 
+import msgspec
+
 from oplog.errors import OplogError, Unloadable
 from oplog.model import Naming, Position, TableName
 from writers.iceberg.catalog.namespaces import Namespaces
 from writers.iceberg.catalog.protocol import Catalog, Forbidden
 from writers.iceberg.format.metadata import Metadata
-from writers.iceberg.format.positions import TablePosition, marks_of
+from writers.iceberg.positions import Positions
 from writers.iceberg.table.finder import Finder
 from writers.iceberg.table.table import Known, Table
 from writers.protocol import Contents
 
 
 class View:
-    """A table belongs to the destination if it is in its namespace, or carries a mark that names that namespace."""
+    """A table belongs to the destination if it is in its namespace, or has a position that names that namespace."""
 
     def __init__(
         self, catalog: Catalog, home: str, log_id: str, finder: Finder, known: dict[TableName, Known], threads: Executor
     ) -> None:
         self.namespaces = Namespaces(catalog, home)
-        self.marks: dict[TableName, TablePosition] = {}
-        self.written: dict[TableName, Naming] = {}  # The tables that any log has marked.
+        self.positions = Positions(log_id, home)
         self._catalog = catalog
-        self._log_id = log_id
         self._finder = finder
         self._known = known
         self._threads = threads
         self._tables: dict[TableName, Table | OplogError | None] = {}
+        self._unreadable: dict[TableName, str] = {}
         self._survey(self.namespaces.listed())
         self._survey(self.namespaces.unlisted(self._naming()))
         self._try_storage()
 
     def contents(self) -> Contents:
-        home = self.namespaces.home
+        home, positions = self.namespaces.home, self.positions
         tables = frozenset(name for name, table in self._tables.items() if table and name.schema == home)
-        last = max(self.marks.values(), key=lambda mark: mark.whole, default=None)
-        position = last.whole if last else Position()
-        ahead = {name: mark.position for name, mark in self.marks.items() if mark.position.number > position.number}
+        latest = positions.latest()
         return Contents(
-            position, self._naming(), last.replay_options if last else "", tables.union(self.written), ahead
+            position=latest.whole if latest else Position(),
+            naming=self._naming(),
+            replay_options=latest.replay_options if latest else "",
+            tables=tables.union(positions.written, self._unreadable),
+            own=frozenset(positions.own),
+            mixed=frozenset(positions.mixed),
+            rolled_back=frozenset(positions.rolled_back),
+            ahead=positions.ahead_of(latest) if latest else {},
+            unreadable=dict(self._unreadable),
         )
 
     def table(self, name: TableName) -> Table | None:
@@ -63,13 +70,19 @@ class View:
         if committed.listed is not None:
             committed.known.keep_only(committed.listed)
 
+    def forget(self, name: TableName) -> None:
+        """After we have dropped it."""
+        self._tables[name] = None
+        self._known.pop(name, None)
+        self.positions.forget(name)
+
     def _naming(self) -> Naming | None:
-        has_tables = any(name.schema == self.namespaces.home for name in self._tables)
-        return next(iter(self.written.values()), None) or self.namespaces.naming(has_tables)
+        has_tables = any(table and name.schema == self.namespaces.home for name, table in self._tables.items())
+        return next(iter(self.positions.written.values()), None) or self.namespaces.naming(has_tables)
 
     def _try_storage(self) -> None:
         """So that credentials that S3 does not take are known before a connector runs."""
-        table = self.table(min(self.marks)) if self.marks else None
+        table = self.table(min(self.positions.own)) if self.positions.own else None
         if table and table.metadata.snapshot:
             table.storage.read(table.metadata.snapshot["manifest-list"])
 
@@ -91,13 +104,18 @@ class View:
 
     def _see(self, name: TableName, metadata: Metadata | OplogError | None) -> None:
         if isinstance(metadata, Metadata):
-            self._add(self.version(name, metadata))
-        else:
-            self._tables[name] = metadata
+            try:
+                self._add(self.version(name, metadata))
+                return
+            except msgspec.DecodeError as error:
+                metadata = Unloadable(
+                    f"table {name} has an oplog.position property that cannot be read: {error}. Restore the property."
+                )
+        self._tables[name] = metadata
+        is_near = name.schema in self.namespaces.listed() or name.schema.startswith(f"{self.namespaces.home}_")
+        if metadata and is_near:
+            self._unreadable[name] = self._catalog.masked(str(metadata))
 
     def _add(self, table: Table) -> None:
+        self.positions.see(table.name, table.metadata)
         self._tables[table.name] = table
-        for log_id, mark in marks_of(table.metadata, self.namespaces.home):
-            self.written[table.name] = mark.naming
-            if log_id == self._log_id:
-                self.marks[table.name] = mark

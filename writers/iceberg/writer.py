@@ -1,4 +1,4 @@
-"""Commits a change set to an Iceberg catalog: to all its tables at once, or one by one if the catalog must."""
+"""The writer for an Iceberg catalog. It writes all of a change set's files before it commits any table."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -13,9 +13,9 @@ from oplog.errors import Conflict, Unavailable, Unloadable
 from oplog.model import Position, TableName
 from writers.iceberg import uploads
 from writers.iceberg.catalog.protocol import Catalog
+from writers.iceberg.committing import Committing
 from writers.iceberg.format import schemas
-from writers.iceberg.format.metadata import Json, Metadata
-from writers.iceberg.format.positions import TablePosition
+from writers.iceberg.format.metadata import Metadata
 from writers.iceberg.table.draft import Draft
 from writers.iceberg.table.finder import Finder
 from writers.iceberg.table.table import Known, Table
@@ -62,10 +62,9 @@ class IcebergWriter:
             if view.contents().position != changes.previous:
                 raise Conflict(f"the destination is no longer at checkpoint {changes.previous.number}")
             self._check_tables_only_read(changes)
-            if not changes.tables:
-                self._check_stores(view, [])
-                return self._move_position(view, changes)
-            view.namespaces.prepare((change.table.schema for change in changes.tables), changes.naming)
+            if changes.tables:
+                in_use = [*view.positions.written, *(change.table for change in changes.tables)]
+                view.namespaces.prepare({table.schema for table in in_use}, changes.naming)
             drafts = [Draft(self._base(view, change)) for change in changes.tables]
             with ExitStack() as until_all_are_written:
                 for draft, change in zip(drafts, changes.tables, strict=True):
@@ -74,8 +73,7 @@ class IcebergWriter:
                 for draft in drafts:
                     draft.table.storage.flush()
                 self._check_stores(view, drafts)
-            self._commit_drafts(view, drafts, changes)
-        return changes.position
+            return Committing(self.catalog, view, changes, drafts).run()
 
     def check_files(self, files: Sequence[tuple[TableName, str]]) -> None:
         self._tables_with_uploads = {table for table, _ in files}
@@ -86,6 +84,19 @@ class IcebergWriter:
         with self.viewing() as view:
             if stored := view.table(table):  # Else the user has dropped it since, and its files have no place.
                 uploads.put(stored, path, chunks)
+
+    def read_file(self, table: TableName, path: str) -> Iterator[bytes] | None:
+        with self.viewing() as view:
+            chunks = uploads.read(stored, path) if (stored := view.table(table)) else None
+        return None if chunks is None else self._guarded(chunks)
+
+    def remove_file(self, table: TableName, path: str) -> None:
+        with self.viewing() as view:
+            if stored := view.table(table):
+                uploads.remove(stored, path)
+
+    def let_go(self) -> None:
+        """Nothing of ours keeps another program out of a catalog."""
 
     def where(self, tables: Sequence[TableName]) -> str:
         namespaces = list(dict.fromkeys(table.schema for table in tables)) or [self.default_schema]
@@ -118,6 +129,10 @@ class IcebergWriter:
                 raise Unavailable(self.catalog.masked(f"cannot use the tables' files: {error}")) from None
             raise
 
+    def _guarded(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        with self.viewing():
+            yield from chunks
+
     def _location(self, view: View, table: TableName) -> str:
         return stored.metadata.location if (stored := view.table(table)) else self.catalog.likely_location(table)
 
@@ -127,34 +142,12 @@ class IcebergWriter:
         stored.check()
         return stored
 
-    def _commit_drafts(self, view: View, drafts: list[Draft], changes: ChangeSet) -> None:
-        def marked(whole: Position) -> Json:
-            return self._mark(changes, changes.position, whole)
-
-        # A catalog is most likely to refuse a new table, so those go first.
-        waiting = sorted(drafts, key=lambda draft: not draft.base.metadata.is_staged)
-        try:
-            commits = [draft.as_commit(marked(changes.position)) for draft in waiting]
-            if len(commits) > 1 and (versions := self.catalog.commit_together(commits)):
-                for draft, metadata in zip(waiting, versions, strict=True):
-                    view.follow(draft.table, metadata)
-                return
-            while waiting:
-                whole = changes.position if len(waiting) == 1 else changes.previous
-                view.follow(waiting[0].table, self.catalog.commit(waiting[0].as_commit(marked(whole))))
-                del waiting[0]
-        except (Conflict, Unloadable) as error:
-            for draft in waiting:
-                draft.discard_unless_in(self.catalog)
-            if len(waiting) < len(drafts):  # It is too late to set the checkpoint aside; the caller must look again.
-                raise Conflict(str(error)) from None
-            raise
-
     def _check_tables_only_read(self, changes: ChangeSet) -> None:
         """An update that found no row changes nothing, so no requirement would notice that the row is there by now."""
-        for table in self._tables_read.keys() - {change.table for change in changes.tables}:
+        read, self._tables_read = self._tables_read, {}
+        for table in read.keys() - {change.table for change in changes.tables}:
             now = self.catalog.load(table)
-            if not now or now.version != self._tables_read[table].version:
+            if not now or now.version != read[table].version:
                 raise Conflict(f"another writer changed table {table} first")
 
     def _check_stores(self, view: View, drafts: Sequence[Draft]) -> None:
@@ -164,17 +157,3 @@ class IcebergWriter:
             if table := drafted.get(name) or view.table(name):
                 uploads.check_store(table)
                 self._tables_known_to_take_uploads.add(name)
-
-    def _move_position(self, view: View, changes: ChangeSet) -> Position:
-        """With no snapshot, in any one table. Else operations that changed nothing would seem never to have come."""
-        name = max(view.marks, key=lambda name: view.marks[name].whole, default=None) or min(view.written, default=None)
-        if name is None or (table := view.table(name)) is None:
-            return changes.previous
-        own = max(changes.position, view.marks[name].position if name in view.marks else changes.position)
-        view.follow(table, self.catalog.commit(Draft(table).as_commit(self._mark(changes, own, changes.position))))
-        return changes.position
-
-    def _mark(self, changes: ChangeSet, position: Position, whole: Position) -> Json:
-        return TablePosition(position, whole, changes.naming, changes.replay_options).update(
-            self._log_id, self.default_schema
-        )

@@ -16,9 +16,10 @@ from uuid import uuid4
 import msgspec
 
 from oplog.disk import Disk
-from oplog.errors import Conflict, Unavailable
+from oplog.errors import Conflict, OplogError, Unavailable
 from oplog.model import TableName
 from writers.iceberg.catalog.protocol import DELETES_OLD_METADATA, NEW_TABLE_PROPERTIES
+from writers.iceberg.format import manifests
 from writers.iceberg.format.metadata import Json, Metadata, TableCommit, now_ms
 from writers.iceberg.format.schemas import refuse
 from writers.iceberg.storage.files import Storage, local_path
@@ -47,9 +48,10 @@ _THE_TABLE = f"{_OURS} and table_namespace = ? and table_name = ?"
 
 
 class LocalCatalog:
-    def __init__(self, folder: Path, threads: Executor) -> None:
+    def __init__(self, folder: Path, disk: Disk, threads: Executor, *, read_only: bool = False) -> None:
         self._folder = folder.resolve()
-        self._storage = Storage(threads)
+        self._is_read_only = read_only
+        self._storage = Storage(threads, disk, root=self._folder)
         self._connection: sqlite3.Connection | None = None
         self._one_at_a_time = threading.Lock()
 
@@ -69,6 +71,8 @@ class LocalCatalog:
             self.set_namespace_properties(namespace, {"exists": "true", **properties})
 
     def set_namespace_properties(self, namespace: str, properties: Mapping[str, str]) -> bool:
+        if self._is_read_only:
+            return False
         with self._transaction() as database:
             database.executemany(
                 "insert or replace into iceberg_namespace_properties values ('oplog', ?, ?, ?)",
@@ -88,7 +92,10 @@ class LocalCatalog:
                     f"its files are outside {self._folder}, at {file}, as happens when the folder is moved or copied"
                 )
                 refuse(table, cause, "Move the folder back, or remove it to have it filled again from the log")
-            return Metadata(msgspec.json.decode(self._storage.read(file)), file)
+            try:
+                return Metadata(msgspec.json.decode(self._storage.read(file), type=Json), file)
+            except (FileNotFoundError, PermissionError, msgspec.DecodeError) as error:
+                refuse(table, f"its metadata in {file} cannot be read: {error}", "Restore that file")
         return None
 
     def stage(self, table: TableName, schema: Json) -> Metadata:
@@ -111,15 +118,17 @@ class LocalCatalog:
         return Metadata(json, is_staged=True)
 
     def commit(self, commit: TableCommit) -> Metadata:
-        return self.commit_together([commit])[0]
+        return self.commit_together([commit], {})[0]
 
-    def commit_together(self, commits: Sequence[TableCommit]) -> list[Metadata]:
+    def commit_together(self, commits: Sequence[TableCommit], dropped: Mapping[TableName, Metadata]) -> list[Metadata]:
         versions = [self._write_next_version(commit) for commit in commits]
         self._storage.flush()
         try:
             with self._transaction() as database:
                 for commit, version in zip(commits, versions, strict=True):
                     _swap(database, commit, version.file)
+                for table, metadata in dropped.items():
+                    _remove(database, table, metadata)
         except Conflict:
             self._storage.delete(version.file for version in versions)
             raise
@@ -127,7 +136,13 @@ class LocalCatalog:
             for commit, version in zip(commits, versions, strict=True):
                 if version.properties.get(DELETES_OLD_METADATA, "").lower() == "true":
                     self._storage.delete(_logged_files(commit.base) - _logged_files(version))
+        for metadata in dropped.values():
+            with suppress(OSError, OplogError):
+                self._delete_files(metadata)
         return versions
+
+    def drop(self, table: TableName, metadata: Metadata) -> None:
+        self.commit_together([], {table: metadata})
 
     def storage(self, table: TableName) -> Storage:
         return self._storage
@@ -164,6 +179,17 @@ class LocalCatalog:
         self._storage.write(file, msgspec.json.encode(json))
         return Metadata(json, file)
 
+    def _delete_files(self, dropped: Metadata) -> None:
+        """Only those that it names, since a table that was renamed may lie in the same folder."""
+        if not dropped.may_delete_files:
+            return
+        files = {dropped.file, *_logged_files(dropped), *manifests.files_of(self._storage, dropped.snapshots)}
+        self._storage.delete(file for file in files if file.startswith(f"{dropped.location}/"))
+        folder = Path(local_path(dropped.location) or "")
+        for emptied in (folder / "data", folder / "metadata", folder):
+            with suppress(OSError):
+                emptied.rmdir()
+
     def _values(self, query: str, *parameters: str) -> list[str]:
         with self._transaction() as database:
             return [value for (value,) in database.execute(query, parameters)]
@@ -180,14 +206,13 @@ class LocalCatalog:
                 raise Unavailable(f"cannot use the catalog {self._folder / CATALOG_FILE}: {error}") from error
 
     def _open(self) -> sqlite3.Connection:
-        missing = [folder for folder in (self._folder, *self._folder.parents) if not folder.exists()]
-        self._folder.mkdir(parents=True, exist_ok=True)
-        for folder in missing:
-            Disk().sync_folder(folder.parent)
+        if not self._is_read_only and not (self._folder / CATALOG_FILE).exists():
+            self._storage.make_folder(self._folder)
+        # Even a reader opens it for writing, since it may have to roll back what a crash left in the journal.
         self._connection = sqlite3.connect(
             self._folder / CATALOG_FILE, timeout=_LOCK_WAIT_SECONDS, check_same_thread=False
         )
-        self._connection.executescript(_SET_UP)
+        self._connection.executescript("pragma query_only = on" if self._is_read_only else _SET_UP)
         return self._connection
 
 
@@ -203,6 +228,12 @@ def _swap(database: sqlite3.Connection, commit: TableCommit, file: str) -> None:
         changed = database.execute(statement, [file, *commit.table, commit.base.file])
     if not changed.rowcount:
         raise Conflict(f"another writer changed table {commit.table} first")
+
+
+def _remove(database: sqlite3.Connection, table: TableName, metadata: Metadata) -> None:
+    statement = f"delete from iceberg_tables where {_THE_TABLE} and metadata_location = ?"
+    if not database.execute(statement, [*table, metadata.file]).rowcount:
+        raise Conflict(f"another writer changed table {table} first")
 
 
 def _logged_files(metadata: Metadata) -> set[str]:

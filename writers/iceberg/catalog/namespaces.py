@@ -1,5 +1,6 @@
 """Which namespaces hold a destination's tables, and what its own namespace records of it."""
 
+import hashlib
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -9,7 +10,11 @@ from writers.iceberg.catalog.protocol import Catalog, Forbidden
 NAMING_PROPERTY = "fivetran.naming_strategy"
 _NAMINGS: dict[str, Naming] = {"FIVETRAN_NAMING": "fivetran", "SOURCE_NAMING": "source"}
 _MADE_BY_US_PROPERTY = "oplog.created"
-_OTHER_NAMESPACE_PREFIX = "oplog.namespace."
+# It is only ever set by an update, so it proves that the catalog takes updates and that the list is complete.
+_LISTS_ALL_PROPERTY = "oplog.lists-namespaces"
+# The name is the value, and its hash ends the key, since Lakekeeper refuses a key with a capital.
+_OTHER_NAMESPACE_PREFIX = "oplog.uses."
+_RELEASE_0_1_PREFIX = "oplog.namespace."
 
 
 class Namespaces:
@@ -24,12 +29,21 @@ class Namespaces:
         self._prepared: set[str] = set()
 
     def listed(self) -> list[str]:
-        prefix = _OTHER_NAMESPACE_PREFIX
-        return [self.home, *(name.removeprefix(prefix) for name in self._properties if name.startswith(prefix))]
+        names = [self.home]
+        for key, value in self._properties.items():
+            if key.startswith(_OTHER_NAMESPACE_PREFIX):
+                names.append(value)
+            elif key.startswith(_RELEASE_0_1_PREFIX):
+                names.append(key.removeprefix(_RELEASE_0_1_PREFIX))
+        return list(dict.fromkeys(names))
 
     def unlisted(self, naming: Naming | None) -> list[str]:
         """Where tables may be that `home` could not list. Under source naming, that is anywhere."""
-        if not self._exists or self._catalog.set_namespace_properties(self.home, {}):
+        if not self._exists or _LISTS_ALL_PROPERTY in self._properties:
+            return []
+        # Nothing has been written here yet, so an empty list is complete. That spares a search of a large catalog.
+        if naming is None and self._catalog.set_namespace_properties(self.home, {_LISTS_ALL_PROPERTY: "true"}):
+            self._properties[_LISTS_ALL_PROPERTY] = "true"
             return []
         with suppress(Forbidden):
             others = set(self._catalog.namespaces()).difference(self.listed())
@@ -43,7 +57,7 @@ class Namespaces:
         return _NAMINGS.get(self._properties.get(NAMING_PROPERTY, "").upper().removesuffix("_NAMING") + "_NAMING")
 
     def prepare(self, namespaces: Iterable[str], naming: Naming) -> None:
-        """Before a commit to them, so that whatever is committed can be found again."""
+        """Before a commit, with every namespace in use, so that whatever is committed can be found again."""
         new = {self.home, *namespaces} - self._prepared
         if not new:
             return
@@ -51,7 +65,18 @@ class Namespaces:
         for namespace in sorted(new, key=lambda namespace: namespace != self.home):
             if self._catalog.namespace_properties(namespace) is None:
                 self._catalog.create_namespace(namespace, named | {_MADE_BY_US_PROPERTY: "true"})
-        wanted = named | {f"{_OTHER_NAMESPACE_PREFIX}{namespace}": "true" for namespace in new - {self.home}}
+        unlisted = sorted(new.difference(self.listed()))
+        wanted = named | {_LISTS_ALL_PROPERTY: "true"} | {_key_for(namespace): namespace for namespace in unlisted}
         if not wanted.items() <= self._properties.items():
-            self._catalog.set_namespace_properties(self.home, wanted)
+            if self._catalog.set_namespace_properties(self.home, wanted):
+                self._properties |= wanted
+            elif unlisted and _LISTS_ALL_PROPERTY in self._properties:
+                raise Forbidden(
+                    f"the catalog no longer lets us set the properties of namespace {self.home}, so tables in "
+                    f"{unlisted[0]} would not be found again. Check what this user may do."
+                )
         self._prepared |= new
+
+
+def _key_for(namespace: str) -> str:
+    return _OTHER_NAMESPACE_PREFIX + hashlib.sha256(namespace.encode()).hexdigest()[:16]

@@ -32,7 +32,7 @@ class Catalog(Protocol):
         """Does nothing if it is there."""
 
     def set_namespace_properties(self, namespace: str, properties: Mapping[str, str]) -> bool:
-        """False if this catalog does not let us."""
+        """False if this catalog does not let us, or was opened only to be read."""
 
     def tables(self, namespace: str) -> list[TableName]: ...
 
@@ -44,8 +44,13 @@ class Catalog(Protocol):
     def commit(self, commit: TableCommit) -> Metadata:
         """Raises `Conflict` if the table has moved on."""
 
-    def commit_together(self, commits: Sequence[TableCommit]) -> list[Metadata] | None:
+    def commit_together(
+        self, commits: Sequence[TableCommit], dropped: Mapping[TableName, Metadata]
+    ) -> list[Metadata] | None:
         """All or none. None, with nothing done, if this catalog cannot."""
+
+    def drop(self, table: TableName, metadata: Metadata) -> None:
+        """With its files, unless something else may still use them."""
 
     def storage(self, table: TableName) -> Storage: ...
 

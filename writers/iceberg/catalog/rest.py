@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import quote
 from uuid import uuid4
 
+from oplog.disk import Disk
 from oplog.errors import Conflict, OplogError, Unavailable, Unloadable
 from oplog.model import TableName
 from writers.iceberg.catalog.access import Access
@@ -28,7 +29,11 @@ _REFUSED_NAME = re.compile(r"invalid (table|namespace) name|(table|namespace) na
 
 
 class RestClient:
-    def __init__(self, settings: Mapping[str, str], secrets: Iterable[str], threads: Executor) -> None:
+    def __init__(
+        self, settings: Mapping[str, str], secrets: Iterable[str], disk: Disk, threads: Executor, *, read_only: bool
+    ) -> None:
+        self._is_read_only = read_only
+        self._disk = disk
         self._settings = settings
         self._threads = threads
         self._http = Http(settings, secrets)
@@ -49,6 +54,8 @@ class RestClient:
         self._call("POST", "namespaces", body, what=f"the new namespace {namespace}", expected=[409])
 
     def set_namespace_properties(self, namespace: str, properties: Mapping[str, str]) -> bool:
+        if self._is_read_only:
+            return False
         path, body = f"{_path(namespace)}/properties", {"removals": [], "updates": properties}
         expected = [400, 403, *_NO_SUCH_ENDPOINT]
         return self._call("POST", path, body, what=f"namespace {namespace}", expected=expected).is_ok
@@ -82,8 +89,10 @@ class RestClient:
             raise self._refusal(Conflict, what, reply)
         return Metadata(self._field(reply, "metadata"))
 
-    def commit_together(self, commits: Sequence[TableCommit]) -> list[Metadata] | None:
-        if not self._has_transactions:
+    def commit_together(
+        self, commits: Sequence[TableCommit], dropped: Mapping[TableName, Metadata]
+    ) -> list[Metadata] | None:
+        if dropped or not self._has_transactions:
             return None
         # Some catalogs have transactions, but cannot create a table in one.
         creates = any(commit.base.is_staged for commit in commits)
@@ -97,8 +106,21 @@ class RestClient:
         self._has_transactions = creates
         return None
 
+    def drop(self, table: TableName, metadata: Metadata) -> None:
+        """Only the catalog knows whether a branch, or a way to undo the drop, needs the files. Some refuse to purge."""
+        path, what = _path(*table), f"dropping table {table}"
+        if metadata.may_delete_files:
+            purge = {"purgeRequested": "true"}
+            if self._call("DELETE", path, what=what, expected=[400, 403, *_NO_SUCH_ENDPOINT], query=purge).is_ok:
+                return
+        reply = self._call("DELETE", path, what=what, expected=[404], query={"purgeRequested": "false"})
+        if not reply.is_ok and self.load(table):
+            raise self._refusal(Unavailable, what, reply)
+
     def storage(self, table: TableName) -> Storage:
-        return self._storages.setdefault(table, Storage(self._threads, partial(self._access.filesystem, table)))
+        if table not in self._storages:
+            self._storages[table] = Storage(self._threads, self._disk, s3=partial(self._access.filesystem, table))
+        return self._storages[table]
 
     def likely_location(self, table: TableName) -> str:
         """The catalog will choose. Many add a UUID to the name, and some have a prefix."""

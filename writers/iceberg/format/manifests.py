@@ -101,6 +101,18 @@ def read_manifest(storage: Storage, listing: ManifestFile) -> Manifest:
     )
 
 
+def files_of(storage: Storage, snapshots: Iterable[Json]) -> set[str]:
+    """Their manifest lists, manifests, and live data and delete files."""
+    files: set[str] = set()
+    for snapshot in snapshots:
+        files.add(snapshot["manifest-list"])
+        for listing in read_list(storage, snapshot):
+            if listing.manifest_path not in files:
+                files.add(listing.manifest_path)
+                files.update(entry.location for entry in read_manifest(storage, listing).entries)
+    return files
+
+
 def encode_manifest(
     location: str,
     metadata: Metadata,

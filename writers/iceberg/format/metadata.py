@@ -5,7 +5,7 @@ commit dearer than the last.
 """
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -41,6 +41,24 @@ class Metadata:
         """The current one."""
         current = self.json.get("current-snapshot-id")
         return next((snapshot for snapshot in reversed(self.snapshots) if snapshot["snapshot-id"] == current), None)
+
+    @cached_property
+    def snapshots_by_id(self) -> Mapping[int, Json]:
+        return {snapshot["snapshot-id"]: snapshot for snapshot in self.snapshots}
+
+    def ancestry(self, snapshot_id: int | None = None) -> Iterator[Json]:
+        """That snapshot, or the current one, and then each parent that has not expired."""
+        snapshot = self.snapshot if snapshot_id is None else self.snapshots_by_id.get(snapshot_id)
+        for _ in self.snapshots:
+            if snapshot is None:
+                return
+            yield snapshot
+            snapshot = self.snapshots_by_id.get(snapshot.get("parent-snapshot-id", -1))
+
+    @property
+    def may_delete_files(self) -> bool:
+        """An owner turns this off for a table whose files something else still uses."""
+        return self.properties.get("gc.enabled", "").lower() != "false"
 
     @cached_property
     def schema(self) -> Json:

@@ -1,12 +1,12 @@
 """The table property that says how far a table is in a log, and so how far the destination is."""
 
-from collections.abc import Iterator
-
 import msgspec
+from msgspec.structs import replace
 
 from oplog.model import Naming, Position
 from writers.iceberg.format.metadata import Json, Metadata, set_properties
 
+CHECKPOINT = "oplog.checkpoint"
 _PREFIX = "oplog.position."
 
 
@@ -14,22 +14,73 @@ class TablePosition(msgspec.Struct, frozen=True):
     """This table has every operation up to `position`, and all the destination's tables have those up to `whole`.
 
     The two differ in a commit that goes table by table, for each table but the last. So the destination's position
-    is the greatest `whole`, and a table whose `position` is past that is ahead. Marks are kept under the log's id
-    and the destination's namespace, since several logs and several destinations may meet in one table.
+    is the latest `whole`, and a table whose `position` is later than that is ahead. A move can lower the number, so
+    each of the two has an epoch, which rises whenever a commit's number does not.
     """
 
     position: Position
     whole: Position
     naming: Naming
     replay_options: str
+    epoch: int = 0
+    whole_epoch: int = 0
+    # False for another log's table that only keeps our position, since we have no table of our own.
+    is_written: bool = True
+    # Whether it had rows before this log came, or was adopted. None in what release 0.1 wrote.
+    is_mixed: bool | None = None
+    # The id and the sequence number of the last snapshot in which this log changed its rows.
+    snapshot: tuple[int, int] | None = None
+
+    @property
+    def order(self) -> tuple[int, int]:
+        return self.epoch, self.position.number
+
+    @property
+    def whole_order(self) -> tuple[int, int]:
+        return self.whole_epoch, self.whole.number
 
     def update(self, log_id: str, namespace: str) -> Json:
         return set_properties({f"{_PREFIX}{log_id}.{namespace}": msgspec.json.encode(self).decode()})
 
+    def is_rolled_back(self, metadata: Metadata) -> bool:
+        """Only on proof. An ancestry that merely ends early has been expired, or the catalog shows no more of it."""
+        if self.snapshot is None:
+            return False
+        ours, sequence_number = self.snapshot
+        ancestor = None
+        for ancestor in metadata.ancestry():
+            if ours in (ancestor["snapshot-id"], ancestor.get("parent-snapshot-id")):
+                return False
+            if ancestor.get("sequence-number", 0) < sequence_number:
+                return True
+        # Replacing a table starts a new ancestry beside the old one.
+        return ancestor is None or (ancestor.get("parent-snapshot-id") is None and ours in metadata.snapshots_by_id)
 
-def marks_of(metadata: Metadata, namespace: str) -> Iterator[tuple[str, TablePosition]]:
-    """Each log that has written this table as part of that destination, with its mark."""
+
+def positions_in(metadata: Metadata) -> dict[tuple[str, str], TablePosition]:
+    """By the log's id and the destination's namespace, since several logs and destinations may meet in one table."""
+    found = {}
     for name, value in metadata.properties.items():
-        log_id, _, marked_namespace = name.removeprefix(_PREFIX).partition(".")
-        if name.startswith(_PREFIX) and marked_namespace == namespace:
-            yield log_id, msgspec.json.decode(value, type=TablePosition)
+        if name.startswith(_PREFIX):
+            log_id, _, namespace = name.removeprefix(_PREFIX).partition(".")
+            position = msgspec.json.decode(value, type=TablePosition)
+            found[log_id, namespace] = _completed(position, metadata) if position.is_mixed is None else position
+    return found
+
+
+def identity(snapshot: Json | None) -> tuple[int, int] | None:
+    return (snapshot["snapshot-id"], snapshot.get("sequence-number", 0)) if snapshot else None
+
+
+def _completed(position: TablePosition, metadata: Metadata) -> TablePosition:
+    """Release 0.1 recorded less. The snapshots that have not expired tell the rest."""
+    ours, is_mixed = [], False
+    for snapshot in metadata.snapshots:
+        summary = snapshot.get("summary") or {}
+        if CHECKPOINT in summary:
+            if int(summary[CHECKPOINT]) <= position.position.number:
+                ours.append(snapshot)
+        elif summary.get("operation") == "append" and int(summary.get("added-records", 0)):
+            is_mixed = True
+    last = max(ours, key=lambda snapshot: snapshot["sequence-number"], default=None)
+    return replace(position, is_mixed=is_mixed, snapshot=identity(last))

@@ -1,7 +1,7 @@
 """Reads and writes a table's files, on this machine or in S3, by their locations."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, wait
 from contextlib import suppress
 from pathlib import Path
@@ -14,12 +14,18 @@ from oplog.errors import Unloadable
 
 _S3_SCHEMES = ("s3", "s3a", "s3n")
 _IN_BACKGROUND_BYTES_MAX = 8 << 20
+_CHUNK_BYTES = 1 << 20
 
 
 class Storage:
-    """`s3` gives a file system whose credentials are good now."""
+    """`s3` gives a file system whose credentials are good now. `root` is a local catalog's folder."""
 
-    def __init__(self, threads: Executor, s3: Callable[[], FileSystem] | None = None) -> None:
+    def __init__(
+        self, threads: Executor, disk: Disk, *, s3: Callable[[], FileSystem] | None = None, root: Path | None = None
+    ) -> None:
+        self.disk = disk
+        self._root = root
+        self._durable_folders: set[Path] = set()
         self._threads = threads
         self._s3 = s3
         self._writes: list[Future[object]] = []
@@ -39,23 +45,23 @@ class Storage:
         if filesystem:
             self._writes.append(self._threads.submit(write_object, filesystem, path, [content]))
         else:
-            self._make_folder(Path(path).parent)
-            self._writes.append(self._threads.submit(_write_file, path, content))
+            self.make_folder(folder := Path(path).parent)
+            self._unsynced_folders.add(folder)
+            self._writes.append(self._threads.submit(self.disk.write_new, Path(path), _chunks(content)))
         if len(content) > _IN_BACKGROUND_BYTES_MAX:
             self.flush()
 
     def flush(self) -> None:
-        self._writes += [self._threads.submit(Disk().sync_folder, folder) for folder in self._unsynced_folders]
-        writes, self._writes, self._unsynced_folders = self._writes, [], set()
-        wait(writes)
-        for write in writes:
-            write.result()
+        writes, folders = self._writes, self._unsynced_folders
+        self._writes, self._unsynced_folders = [], set()
+        _finish(writes)
+        # Only now, since a sync of a folder covers only the files that are in it by then.
+        _finish([self._threads.submit(self.disk.sync_folder, folder) for folder in folders])
 
     def delete(self, locations: Iterable[str]) -> None:
         with suppress(OSError):  # Whoever flushes next is not to hear of a file that nobody wants.
             self.flush()
-        for _ in self._threads.map(lambda place: _delete(*place), list(map(self.resolve, locations))):
-            pass
+        _finish([self._threads.submit(self._delete, *place) for place in list(map(self.resolve, locations))])
 
     def resolve(self, location: str) -> tuple[FileSystem | None, str]:
         """The path in S3's file system, or else on this machine."""
@@ -66,11 +72,21 @@ class Storage:
             raise Unloadable(f"cannot reach {location}: oplog knows local files and, through a REST catalog, S3.")
         return self._s3(), key
 
-    def _make_folder(self, folder: Path) -> None:
-        self._unsynced_folders.add(folder)
-        if not folder.is_dir():
-            self._make_folder(folder.parent)
-            folder.mkdir(exist_ok=True)
+    def make_folder(self, folder: Path) -> None:
+        """Durably, with those above it. One that is there may have been made by a process that was then killed."""
+        if folder in self._durable_folders and folder.is_dir():
+            return
+        if self._root in folder.parent.parents or not folder.parent.is_dir():
+            self.make_folder(folder.parent)
+        self.disk.make_folder(folder)
+        self._durable_folders.add(folder)
+
+    def _delete(self, filesystem: FileSystem | None, path: str) -> None:
+        if filesystem:
+            with suppress(FileNotFoundError):
+                filesystem.delete_file(path)
+        else:
+            self.disk.remove(Path(path))
 
 
 def local_path(location: str) -> str | None:
@@ -80,19 +96,20 @@ def local_path(location: str) -> str | None:
     return None if "://" in location else location
 
 
-def _write_file(path: str, content: bytes | pa.Buffer) -> None:
-    with open(path, "xb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-
-
 def write_object(filesystem: FileSystem, path: str, chunks: Iterable[bytes | pa.Buffer]) -> int:
     """Returns its size."""
     with filesystem.open_output_stream(path, compression=None) as stream:
         return sum(map(stream.write, chunks))
 
 
-def _delete(filesystem: FileSystem | None, path: str) -> None:
-    with suppress(FileNotFoundError):
-        (filesystem.delete_file if filesystem else os.remove)(path)
+def _chunks(content: bytes | pa.Buffer) -> Iterator[bytes]:
+    """So that a large file is never copied whole."""
+    for start in range(0, len(content), _CHUNK_BYTES):
+        yield bytes(memoryview(content)[start : start + _CHUNK_BYTES])
+
+
+def _finish(tasks: list[Future[object]]) -> None:
+    """Raises the first failure, but only once none of them is still running."""
+    wait(tasks)
+    for task in tasks:
+        task.result()

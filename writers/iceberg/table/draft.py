@@ -16,6 +16,7 @@ from writers.iceberg.catalog.protocol import Catalog
 from writers.iceberg.format import manifests, parquet, schemas
 from writers.iceberg.format.manifests import FileEntry, Manifest, row_count
 from writers.iceberg.format.metadata import MAIN, Json, TableCommit, now_ms
+from writers.iceberg.format.positions import CHECKPOINT
 from writers.iceberg.table import compaction
 from writers.iceberg.table.data_file import DataFile
 from writers.iceberg.table.table import ENGINE, Table
@@ -30,6 +31,7 @@ class Draft:
 
     def __init__(self, base: Table) -> None:
         self.base = self.table = base
+        self.rows_snapshot: Json | None = None
         self._updates: list[Json] = []
         self._written: list[str] = []
         self._id = uuid4()
@@ -38,14 +40,14 @@ class Draft:
     def put(self, change: TableChange, checkpoint: int) -> None:
         """Always makes a snapshot, even of no rows: a commit can require one to be current, but not a property."""
         self._update(schemas.reshaping(change.table, self.table.metadata, change.shape), self.table.listed)
-        snapshot = self._next_snapshot()
+        snapshot = self.rows_snapshot = self._next_snapshot()
         if change.replaces_all:
             added, removed = list[FileEntry](), self.table.entries
         else:
             added, removed = self._delete(self.table.find(change.shape.key, change.rows), snapshot)
         operation = "overwrite" if added or removed else "append"
         added += self._write_rows(change.rows, snapshot)
-        self._add_snapshot(snapshot, {"operation": operation, "oplog.checkpoint": str(checkpoint)}, added, removed)
+        self._add_snapshot(snapshot, {"operation": operation, CHECKPOINT: str(checkpoint)}, added, removed)
         self.compact(compaction.as_it_goes(self.table))
 
     def compact(self, files: Sequence[DataFile]) -> None:

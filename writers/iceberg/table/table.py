@@ -108,6 +108,9 @@ class Table:
                 rows |= self._deleted_by(entry).get(location, BitMap())
         return rows
 
+    def has_rows(self) -> bool:
+        return any(len(self.deleted(file)) < file.row_count for file in self.data_files)
+
     def columns(self, schema: pa.Schema) -> Columns:
         ids = schemas.field_ids(self.metadata)
         return tuple((ids[column.name], column) for column in schema)

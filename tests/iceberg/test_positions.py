@@ -1,0 +1,125 @@
+"""What the tables say of the log: after half-made commits and moves, and after other engines have changed them."""
+
+import json
+import math
+from pathlib import Path
+
+import pytest
+
+from oplog.errors import OplogError, Unavailable
+from oplog.model import Position
+from tests.iceberg.support import load, maintained, rest
+from tests.test_writers import PLAIN, Session
+
+COMMIT = r"POST .*/tables/\w+$"
+
+
+@pytest.fixture
+def opening(tmp_path):
+    writers = []
+
+    def open_anew(destination, **options):
+        writers.append(destination.open("a", tmp_path, **options))
+        return Session(writers[-1])
+
+    yield open_anew
+    for writer in writers:
+        writer.close()
+
+
+def put(session, tables, value, **options):
+    return session.commit(*(session.change(name, PLAIN, (1, value), replaces_all=True) for name in tables), **options)
+
+
+def standing(session):
+    contents = session.writer.contents()
+    return contents.position, {table.name: position for table, position in contents.ahead.items()}
+
+
+@pytest.mark.parametrize("half_made", [Position(8, "far"), Position(1, "back"), Position(2, "beside")])
+def test_a_table_stays_ahead_until_it_is_changed_or_reached(proxy, proxied, opening, half_made):
+    session, start = opening(rest(proxied)), Position(2, "start")
+    put(session, "tuv", "old", to=start)
+    proxy.fail(COMMIT, 503, after=1)
+    with pytest.raises(Unavailable):
+        put(session, "tu", "new", to=half_made)
+    assert standing(session) == (start, {"t": half_made})
+    put(session, "v", "rebuilt", to=start)
+    assert standing(opening(rest(proxied))) == (start, {"t": half_made})
+    put(session, "u", "new", to=half_made)
+    assert standing(opening(rest(proxied))) == (half_made, {})
+
+
+def test_a_half_made_rebuild_leaves_no_table_ahead(proxy, proxied, opening):
+    session = opening(rest(proxied))
+    start = put(session, "tu", "old")
+    proxy.fail(COMMIT, 503, after=1)
+    with pytest.raises(Unavailable):
+        put(session, "tu", "new", to=start)
+    assert standing(session) == (start, {})
+    assert (put(session, "u", "next"), {}) == standing(session)
+
+
+@pytest.mark.parametrize("requests_that_pass", range(4))
+def test_a_move_that_drops_tables_keeps_a_true_position_wherever_it_stops(proxy, proxied, opening, requests_that_pass):
+    session, back = opening(rest(proxied)), Position(1, "back")
+    start = [put(session, name, "old") for name in "tuv"][-1]
+    proxy.fail(f"{COMMIT}|DELETE", 503, after=requests_that_pass, times=math.inf)
+    with pytest.raises(Unavailable):
+        put(session, "t", "new", to=back, dropped="uv")
+    assert (standing(session), session.rows("t")) == ((start, {}), [(1, "old")])
+    proxy.faults.clear()
+    put(session, "t", "new", to=back, dropped="uv")
+    assert (standing(session), session.letters("tables")) == ((back, {}), "t")
+
+
+def test_a_dropped_local_table_leaves_no_files(lake, opening):
+    session = opening(lake)
+    put(session, "tu", "old")
+    put(session, "u", "new")
+    session.commit(dropped="u")
+    assert [path.name for path in Path(lake.folder, "tester").iterdir()] == ["t"]
+
+
+@pytest.mark.filterwarnings("ignore:Delete operation")
+@pytest.mark.parametrize("is_from_release_0_1", [False, True])
+def test_only_a_rollback_counts_as_one(tmp_path, lake, opening, is_from_release_0_1):
+    session = opening(lake)
+    for key in (1, 2, 3):
+        session.commit(*(session.change(name, PLAIN, (key, "a")) for name in "rstu"))
+    for name in "rstu" if is_from_release_0_1 else "":
+        table = load(lake, name)
+        old = dict(list(json.loads(table.properties["oplog.position.a.tester"]).items())[:4])
+        table.transaction().set_properties({"oplog.position.a.tester": json.dumps(old)}).commit_transaction()
+    for name in "rs":
+        table = load(lake, name)
+        table.manage_snapshots().rollback_to_snapshot(table.snapshots()[1].snapshot_id).commit()
+    for name in "st":
+        load(lake, name).delete("id = 1")
+    session = opening(lake)
+    assert (session.letters("rolled_back"), session.letters("mixed")) == ("rs", "")
+    put(session, "rs", "rebuilt")
+    maintained(lake, tmp_path)
+    assert opening(lake).letters("rolled_back") == ""
+
+
+def test_a_table_that_cannot_be_read_is_not_taken_for_missing(lake, opening):
+    put(opening(lake), "stu", "a")
+    Path(load(lake, "t").metadata_location).unlink()
+    load(lake, "u").transaction().set_properties({"oplog.position.a.tester": "{"}).commit_transaction()
+    session = opening(lake)
+    assert (session.letters("tables"), session.letters("unreadable"), session.letters("own")) == ("stu", "tu", "s")
+
+
+def test_reading_creates_and_changes_nothing(tmp_path, lake, proxy, proxied, opening):
+    with pytest.raises(OplogError, match="no destination"):
+        opening(lake, read_only=True)
+
+    def files():
+        return {path: path.stat().st_mtime_ns for path in Path(lake.folder).rglob("*")}
+
+    for destination in (lake, rest(proxied)):
+        put(opening(destination), "t", "a")
+        before = files(), proxy.count("POST")
+        assert opening(destination, read_only=True).rows("t") == [(1, "a")]
+        assert (files(), proxy.count("POST")) == before
