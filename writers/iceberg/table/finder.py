@@ -13,6 +13,7 @@ from pyiceberg.conversions import from_bytes
 from pyiceberg.types import IcebergType, PrimitiveType
 from pyroaring import BitMap
 
+from oplog.arrow import arange
 from writers import sql
 from writers.iceberg.format.row_numbers import as_array, as_bitmap
 from writers.iceberg.table import key_index
@@ -94,7 +95,7 @@ class Finder:
 
         def batches() -> Iterator[pa.RecordBatch]:
             for place, file, rows in chosen:
-                numbers = pa.arange(0, file.row_count).cast(pa.uint32()) if rows is None else as_array(rows)
+                numbers = arange(0, file.row_count).cast(pa.uint32()) if rows is None else as_array(rows)
                 pieces = file.take(key, rows)
                 if rows:
                     pieces = iter([pa.concat_tables(pieces).combine_chunks()])

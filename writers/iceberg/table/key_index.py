@@ -4,6 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyroaring import BitMap
 
+from oplog.arrow import arange
 from writers import sql
 from writers.iceberg.format.row_numbers import as_bitmap
 
@@ -23,7 +24,7 @@ def build(connection: sql.Connection, numbered_keys: pa.Table | pa.RecordBatchRe
         entries = pa.table(connection.sql(query)).combine_chunks().to_batches()[0]
     bucket_count = 1 << max(row_count.bit_length() - _ROWS_A_BUCKET_BITS, 1)
     runs = pc.run_end_encode(_buckets(entries["hash"], bucket_count))
-    filled = pc.index_in(pa.arange(0, bucket_count).cast(pa.uint32()), runs.values)
+    filled = pc.index_in(arange(0, bucket_count).cast(pa.uint32()), runs.values)
     zero = pa.scalar(0, pa.int32())
     ends = pc.fill_null_forward(runs.run_ends.take(filled)).fill_null(zero)
     offsets = pa.concat_arrays([pa.repeat(zero, 1), ends])
