@@ -27,6 +27,7 @@ from replay.upkeep.retention import PrunePlan
 from state.project import Project
 from state.scratch import scratch_folder
 from writers.destinations import AnyDestination
+from writers.duckdb.destination import DuckDBFile
 from writers.iceberg.destination import LocalIceberg, RestCatalog
 
 if TYPE_CHECKING:

@@ -12,17 +12,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 USER, PASSWORD = "loader", "s3cret-of-the-tests"
-HOW_TO_INSTALL = "this needs a PostgreSQL server: run .ci/install-postgres, or install Debian's package postgresql"
+HOW_TO_INSTALL = "this needs PostgreSQL: run .ci/install-postgres, or set OPLOG_TEST_POSTGRES to where it is installed"
 _START_SECONDS_MAX = 90
 
 
 def programs():
     """The folder with `initdb` and `postgres`, or None."""
-    if chosen := os.environ.get("OPLOG_TEST_POSTGRES"):
-        folders = [Path(chosen)]
-    else:
-        debian = sorted(Path("/usr/lib/postgresql").glob("*"), reverse=True)
-        folders = [*debian, Path("/opt/oplog/postgres"), Path.home() / ".cache/oplog/postgres"]
+    chosen = os.environ.get("OPLOG_TEST_POSTGRES")
+    folders = [Path(chosen)] if chosen else sorted(Path("/usr/lib/postgresql").glob("*"), reverse=True)
     return next((folder / "bin" for folder in folders if (folder / "bin/initdb").exists()), None)
 
 

@@ -1,55 +1,25 @@
-"""A schema in a PostgreSQL database as a destination, and the URL that names it."""
+"""A schema in a PostgreSQL database as a destination."""
 
-import re
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import quote, unquote, urlencode
 
 from oplog.disk import Disk
 from oplog.errors import OplogError
-from oplog.model import DEFAULT_SCHEMA
 from writers.destination import Destination
+from writers.postgres.address import Address, address_from
 
 if TYPE_CHECKING:
     from writers.protocol import Writer
 
-NAME_BYTES_MAX = 63
-_URL = re.compile(
-    r"postgres(?:ql)?://(?:(?P<user>[^:/?]*)(?::(?P<password>[^/]*))?@)?"
-    r"(?P<servers>[^/?@]*)(?:/(?P<dbname>[^/?@]*))?(?:\?(?P<query>.*))?",
-    re.IGNORECASE,
-)
-_SERVER = re.compile(r"(?:\[(?P<address>[^]]+)]|(?P<name>[^:\[\]]*))(?::(?P<port>[0-9]*))?")
-_PARAMETER = re.compile(r"(?P<name>[A-Za-z_]+)=(?P<value>.*)")
-# What tells one database from another, with the variables from which libpq takes it if the URL is silent.
-_VARIABLES = {"host": "PGHOST", "hostaddr": "PGHOSTADDR", "port": "PGPORT", "dbname": "PGDATABASE", "user": "PGUSER"}
-_DEFAULT_PORT = "5432"
-# It quotes nothing of the URL, in which we could not tell the password from the rest.
-_MALFORMED = (
-    "the PostgreSQL URL is malformed. Write postgresql://user@host:port/database?schema=name. "
-    "In a password, write / as %2F and % as %25, or leave the password out and set PGPASSWORD."
-)
-
 
 class Postgres(Destination, frozen=True):
-    """`settings` are libpq's connection parameters, and may hold passwords."""
-
-    settings: dict[str, str]
-    schema: str = DEFAULT_SCHEMA
-
-    def __repr__(self) -> str:
-        return f"Postgres({self.label!r})"
+    address: Address
 
     @property
     def label(self) -> str:
-        return self._url({} if self.schema == DEFAULT_SCHEMA else {"schema": self.schema})
-
-    @property
-    def database_url(self) -> str:
-        """The label as psql takes it."""
-        return self._url({})
+        return self.address.label
 
     @property
     def local_path(self) -> Path | None:
@@ -65,9 +35,7 @@ class Postgres(Destination, frozen=True):
 
     @property
     def secrets(self) -> tuple[str, ...]:
-        """To mask a password that is also the user's or the database's name would only point it out."""
-        passwords = (value for name, value in self.settings.items() if re.search("password|secret|_key$", name))
-        return tuple(password for password in passwords if password not in self.label)
+        return self.address.secrets
 
     def open(self, log_id: str, scratch: Path, disk: Disk | None = None, *, read_only: bool = False) -> "Writer":
         try:
@@ -79,56 +47,8 @@ class Postgres(Destination, frozen=True):
                 "a PostgreSQL destination needs psycopg. Install oplog with its extra `postgres`, "
                 'or run: pip install "psycopg[binary]"'
             ) from None
-        return PostgresWriter(self, log_id, read_only=read_only)
-
-    def _url(self, parameters: dict[str, str]) -> str:
-        """With only what names the database, so that a new password or `sslmode` does not make another one."""
-        named = {name: value for name in (*_VARIABLES, "service") if (value := self.settings.get(name))}
-        if named.get("port") == _DEFAULT_PORT and "service" not in named:
-            del named["port"]
-        user = quote(named.pop("user"), safe="") + "@" if "user" in named else ""
-        server = named.pop("host") if re.fullmatch(r"[\w.-]+", named.get("host", "")) else ""
-        if server and "port" in named:
-            server += ":" + named.pop("port")
-        database = quote(named.pop("dbname", ""), safe="")
-        query = urlencode(named | parameters, safe="/,:", quote_via=quote)
-        return f"postgresql://{user}{server}/{database}" + (f"?{query}" if query else "")
+        return PostgresWriter(self.address, log_id, read_only=read_only)
 
 
 def postgres_from(url: str, environment: Mapping[str, str]) -> Postgres:
-    """Reads a URL as libpq does, which cannot be asked: it quotes what it cannot read, password and all."""
-    settings = _settings_in(url.strip())
-    schema = settings.pop("schema", DEFAULT_SCHEMA)
-    if not 0 < len(schema.encode()) <= NAME_BYTES_MAX or schema.startswith("pg_"):
-        raise OplogError(
-            f"the URL's schema must have 1 to {NAME_BYTES_MAX} bytes, and must not begin with pg_. Choose another."
-        )
-    if settings.get("ssl") == "true":
-        del settings["ssl"]
-        settings["sslmode"] = "require"
-    # The label has to tell apart two databases that only the environment names. A service outranks the environment.
-    is_service = "service" in settings or environment.get("PGSERVICE")
-    variables = {"service": "PGSERVICE"} if is_service else _VARIABLES
-    inherited = {name: environment[variable] for name, variable in variables.items() if environment.get(variable)}
-    return Postgres(inherited | settings, schema)
-
-
-def _settings_in(url: str) -> dict[str, str]:
-    parts = _URL.fullmatch(url)
-    if not parts or "%00" in url or not url.isprintable():
-        raise OplogError(_MALFORMED)
-    servers = [_whole(_SERVER, server) for server in parts["servers"].split(",")]
-    settings = {name: parts[name] for name in ("user", "password", "dbname")}
-    settings["host"] = ",".join(server["address"] or server["name"] for server in servers)
-    if any(server["port"] for server in servers):
-        settings["port"] = ",".join(server["port"] or "" for server in servers)
-    parameters = [_whole(_PARAMETER, parameter) for parameter in (parts["query"] or "").split("&") if parameter]
-    given = {name: value for name, value in settings.items() if value}
-    given |= {parameter["name"]: parameter["value"] for parameter in parameters}
-    return {name: unquote(value) for name, value in given.items()}
-
-
-def _whole(pattern: re.Pattern[str], text: str) -> re.Match[str]:
-    if match := pattern.fullmatch(text):
-        return match
-    raise OplogError(_MALFORMED)
+    return Postgres(address_from(url, environment))

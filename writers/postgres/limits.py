@@ -9,7 +9,7 @@ from oplog import model
 from oplog.errors import Unloadable
 from oplog.model import TableName
 from oplog.words import shortened
-from writers.postgres.destination import NAME_BYTES_MAX
+from writers.postgres.address import NAME_BYTES_MAX
 from writers.protocol import Shape, TableChange
 
 OWN_PREFIX = "_oplog_"

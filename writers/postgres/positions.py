@@ -98,7 +98,7 @@ class Positions:
             except msgspec.DecodeError:
                 continue  # Someone has edited it, so the table counts as another tool's, whose rows are kept.
             if note.table == (schema, name):
-                notes[note.table] = note
+                notes[TableName(schema, name)] = note
         return notes
 
     def _table_names(self) -> set[TableName]:

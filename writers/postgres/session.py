@@ -10,7 +10,7 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 from oplog.errors import Conflict, OplogError, Unavailable, Unloadable
-from writers.postgres.destination import Postgres
+from writers.postgres.address import Address
 
 # Keepalives make a link that dies in silence fail in about a minute, and not after hours.
 _CONNECTION_DEFAULTS = {
@@ -53,8 +53,8 @@ _REFUSED = ("22", "23", "42", "44", "P0")
 class Session:
     """A transaction begins with the first statement, and lasts until `commit` or `roll_back`."""
 
-    def __init__(self, destination: Postgres, *, is_snapshot: bool) -> None:
-        self._connection = _connect(destination)
+    def __init__(self, address: Address, *, is_snapshot: bool) -> None:
+        self._connection = _connect(address)
         # A writer has to see what was committed while it waited for its turn.
         self._isolation = "repeatable read" if is_snapshot else "read committed"
         self._is_in_transaction = False
@@ -127,22 +127,22 @@ def translated(error: psycopg.Error, place: str) -> OplogError:
     return Unavailable(f"cannot use {place}: {cause}")
 
 
-def _connect(destination: Postgres) -> psycopg.Connection[tuple[Any, ...]]:
+def _connect(address: Address) -> psycopg.Connection[tuple[Any, ...]]:
     timeout = {} if "PGCONNECT_TIMEOUT" in os.environ else {"connect_timeout": str(_CONNECT_SECONDS_MAX)}
-    settings = _CONNECTION_DEFAULTS | timeout | destination.settings | {"client_encoding": "UTF8"}
+    settings = _CONNECTION_DEFAULTS | timeout | address.settings | {"client_encoding": "UTF8"}
     try:
         return psycopg.connect(make_conninfo("", **settings), autocommit=True, prepare_threshold=None)
     except psycopg.ProgrammingError as error:
         raise OplogError(
-            f"cannot use {destination.label}: {_one_line(str(error))}. The URL takes libpq's parameters, and `schema`."
+            f"cannot use {address.label}: {_one_line(str(error))}. The URL takes libpq's parameters, and `schema`."
         ) from None
     except psycopg.Error as error:
         cause = _one_line(str(error)).removeprefix("connection failed: ")
         if _LASTING_REFUSAL.search(cause):
             raise OplogError(
-                f"cannot connect to {destination.label}: {cause}. Check the URL, and PGPASSWORD or ~/.pgpass."
+                f"cannot connect to {address.label}: {cause}. Check the URL, and PGPASSWORD or ~/.pgpass."
             ) from None
-        raise Unavailable(f"cannot connect to {destination.label}: {cause}") from None
+        raise Unavailable(f"cannot connect to {address.label}: {cause}") from None
 
 
 def _lock_number(schema: str) -> int:

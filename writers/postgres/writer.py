@@ -16,7 +16,7 @@ from oplog.model import Position, TableName
 from oplog.words import shell_command
 from writers.authorship import contents_after
 from writers.postgres import catalog, limits, uploads
-from writers.postgres.destination import Postgres
+from writers.postgres.address import Address
 from writers.postgres.positions import Positions
 from writers.postgres.session import Session, translated
 from writers.postgres.tables import apply_change, has_rows, read_rows
@@ -28,9 +28,9 @@ from writers.sql import identifier
 class PostgresWriter:
     """With `read_only` it takes no turns, and reads everything as of its last call to `contents`."""
 
-    def __init__(self, destination: Postgres, log_id: str, *, read_only: bool = False) -> None:
-        self.default_schema = destination.schema
-        self._destination = destination
+    def __init__(self, address: Address, log_id: str, *, read_only: bool = False) -> None:
+        self.default_schema = address.schema
+        self._address = address
         self._log_id = log_id
         self._is_read_only = read_only
         self._session: Session | None = None
@@ -134,7 +134,7 @@ class PostgresWriter:
             self.close()
 
     def where(self, tables: Sequence[TableName]) -> str:
-        command = shell_command("psql", self._destination.database_url)
+        command = shell_command("psql", self._address.database_url)
         line = f"The data is in the schema {self.default_schema}. Open it with: {command}"
         return f"{line}, then: SELECT * FROM {identifier(*tables[0])};" if tables else line
 
@@ -160,7 +160,7 @@ class PostgresWriter:
     @contextmanager
     def _connected(self, table: TableName | None = None) -> Iterator[Session]:
         """Any failure closes the connection, which rolls back and ends our turn."""
-        session = self._session = self._session or Session(self._destination, is_snapshot=self._is_read_only)
+        session = self._session = self._session or Session(self._address, is_snapshot=self._is_read_only)
         try:
             yield session
         except GeneratorExit:
@@ -168,6 +168,6 @@ class PostgresWriter:
         except BaseException as error:
             self.close()
             if isinstance(error, psycopg.Error):
-                label = self._destination.label
+                label = self._address.label
                 raise translated(error, f"table {table} in {label}" if table else label) from None
             raise
