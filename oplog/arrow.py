@@ -6,6 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from oplog import model
 from oplog.model import ColumnType
@@ -41,6 +42,13 @@ def arange(start: int, stop: int) -> pa.Array:
         return pa.arange(start, stop)
     numbers = array("q", range(start, stop))
     return pa.Array.from_buffers(pa.int64(), len(numbers), [None, pa.py_buffer(numbers)])
+
+
+def inverse_permutation(places: pa.Array, size: int) -> pa.Array:
+    """For each place below `size`, its index in `places`, or null. Later versions of Arrow have a faster kernel."""
+    if hasattr(pc, "InversePermutationOptions"):
+        return pc.inverse_permutation(places, max_index=size - 1)
+    return pc.index_in(arange(0, size), value_set=places)
 
 
 def concat_batches(batches: Iterable[pa.RecordBatch]) -> pa.RecordBatch:

@@ -1,32 +1,34 @@
-"""Rows as Arrow. Each source column is split into lanes, one for each kind of value that it holds.
+"""The payload of a frame of rows. A reader gets the rows as Arrow, with each source column split into lanes.
 
 A lane is an Arrow column named `kind:source name`, null wherever the row's value is of another kind. The lane
 `null` is true where the row gave None. A column that is null in all its lanes was absent.
+
+A payload is a header, its subject (the table and the operation) and a body. The body is compressed whole. It holds
+either the lanes themselves, as an Arrow IPC stream, or cells, which `cells.py` turns into lanes.
 """
 
+import struct
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import groupby
 from typing import NamedTuple
 
+import msgspec
 import pyarrow as pa
 
 from oplog.arrow import arrow_type
+from oplog.log import cells
 from oplog.model import ColumnType, RowOperation, SourceTable
 
 SEQ = "seq"
 
-_COMPRESS_FROM_BYTES = 2048
-_THREADS_FROM_BYTES = 256 << 10
+# The body's form, whether it is compressed, the subject's length, and the body's length before compression.
+_HEADER = struct.Struct("<B?IQ")
+_LANES, _CELLS = 1, 2
+# Release 0.1 wrote a bare Arrow IPC stream, which always starts with this byte.
+_BARE_STREAM = 0xFF
+_COMPRESS_FROM_BYTES = 512
 _ZSTD = pa.Codec("zstd", 1)
-_MANY_THREADS, _ONE_THREAD = pa.ipc.IpcReadOptions(), pa.ipc.IpcReadOptions(use_threads=False)
-_LANE_TYPES = {
-    "null": pa.bool_(),
-    "bool": pa.bool_(),
-    "int": pa.int64(),
-    "float": pa.float64(),
-    "text": pa.string(),
-    "json": pa.string(),
-    "binary": pa.binary(),
-}
 
 
 class RowsFrame(NamedTuple):
@@ -36,7 +38,7 @@ class RowsFrame(NamedTuple):
 
 
 class EncodedRows(NamedTuple):
-    """A frame's payload. `size_bytes` is what its rows take in memory."""
+    """A frame's payload. `size_bytes` is about what its rows take in memory, as lanes."""
 
     operation: RowOperation
     row_count: int
@@ -44,44 +46,118 @@ class EncodedRows(NamedTuple):
     payload: bytes
 
 
-def encode(table: SourceTable, operation: RowOperation, seq: pa.Array, lanes: dict[str, pa.Array]) -> EncodedRows:
-    schema, schema_message = _schema(table, operation, tuple(lanes))
-    batch = pa.RecordBatch.from_arrays([seq, *lanes.values()], schema=schema)
-    size_bytes = batch.get_total_buffer_size()
-    if size_bytes < _COMPRESS_FROM_BYTES:
-        return EncodedRows(operation, len(seq), size_bytes, schema_message + batch.serialize().to_pybytes())
-    stream = pa.BufferOutputStream()
-    options = pa.ipc.IpcWriteOptions(compression=_ZSTD, use_threads=size_bytes >= _THREADS_FROM_BYTES)
-    with pa.ipc.new_stream(stream, schema, options=options) as writer:
-        writer.write_batch(batch)
-    return EncodedRows(operation, len(seq), size_bytes, stream.getvalue().to_pybytes())
+class PackedRows(NamedTuple):
+    """A frame that is decompressed, and waits for `join`. `size_bytes` is as in `EncodedRows`."""
+
+    table: SourceTable
+    operation: RowOperation
+    row_count: int
+    column_count: int
+    size_bytes: int
+    body: pa.RecordBatch | cells.Body
 
 
-@lru_cache(maxsize=1024)
-def _schema(table: SourceTable, operation: RowOperation, lanes: tuple[str, ...]) -> tuple[pa.Schema, bytes]:
-    about = {"table": table.name, "operation": operation} | ({"schema": table.schema} if table.schema else {})
-    fields = [(SEQ, pa.int64()), *((lane, lane_type(lane.partition(":")[0])) for lane in lanes)]
-    schema = pa.schema(fields, about)
-    return schema, schema.serialize().to_pybytes()
+def encode(table: SourceTable, operation: RowOperation, seq: pa.Array, lanes: Mapping[str, pa.Array]) -> EncodedRows:
+    schema, schema_message = _schema(tuple(lanes))
+    batch_message = pa.RecordBatch.from_arrays([seq, *lanes.values()], schema=schema).serialize()
+    payload = _payload(table, operation, _LANES, b"".join([schema_message, batch_message]))
+    return EncodedRows(operation, len(seq), batch_message.size, payload)
+
+
+def encode_cells(table: SourceTable, operation: RowOperation, body: cells.Body) -> EncodedRows:
+    return EncodedRows(operation, body.row_count, body.size_bytes, _payload(table, operation, _CELLS, body.encode()))
+
+
+def subject_of(payload: bytes) -> tuple[SourceTable, RowOperation]:
+    """Without decompressing the rows."""
+    if payload[0] == _BARE_STREAM:
+        return _subject_in_schema(_schema_message(payload))
+    _, _, subject_bytes, _ = _HEADER.unpack_from(payload)
+    return _subject(payload[_HEADER.size : _HEADER.size + subject_bytes])
+
+
+def decode(payload: bytes) -> RowsFrame:
+    """One frame's lanes. For many frames, `unpack` and `join` are much faster."""
+    rows = unpack(payload)
+    return RowsFrame(rows.table, rows.operation, next(_batches([rows])))
+
+
+def unpack(payload: bytes) -> PackedRows:
+    table, operation = subject_of(payload)
+    if payload[0] == _BARE_STREAM:
+        batch = pa.ipc.open_stream(pa.py_buffer(payload)).read_next_batch().replace_schema_metadata()
+        return PackedRows(table, operation, len(batch), batch.num_columns, batch.get_total_buffer_size(), batch)
+    form, is_compressed, subject_bytes, body_bytes = _HEADER.unpack_from(payload)
+    stored = memoryview(payload)[_HEADER.size + subject_bytes :]
+    # Arrow wants its buffers aligned, so a body that is not compressed is copied.
+    data = _ZSTD.decompress(stored, body_bytes) if is_compressed else pa.py_buffer(bytes(stored))
+    if form == _CELLS:
+        body = cells.Body.decode(data)
+        return PackedRows(table, operation, body.row_count, len(body.columns), body.size_bytes, body)
+    schema_message = _schema_message(memoryview(data))
+    batch_message = data[len(schema_message) :]
+    batch = pa.ipc.read_record_batch(batch_message, _read_schema(schema_message))
+    return PackedRows(table, operation, len(batch), batch.num_columns, batch_message.size, batch)
+
+
+def join(frames: Sequence[PackedRows]) -> dict[str, pa.Array]:
+    """`seq` and the lanes of these frames' rows, end to end. The lanes are in the order first seen."""
+    batches = list(_batches(frames))
+    try:
+        joined = pa.Table.from_batches(batches)
+    except pa.ArrowInvalid:  # The frames differ in their lanes.
+        joined = pa.concat_tables([pa.Table.from_batches([batch]) for batch in batches], promote_options="default")
+    return {
+        name: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        for name, column in zip(joined.column_names, joined.columns, strict=True)
+    }
 
 
 def lane_type(kind: str) -> pa.DataType:
     """Besides the kinds of cell, a lane that came as Arrow may have a date, time or decimal type for its kind."""
-    return _LANE_TYPES.get(kind) or arrow_type(ColumnType.parse(kind))
+    return cells.LANE_TYPES.get(kind) or arrow_type(ColumnType.parse(kind))
 
 
-def decode(payload: bytes) -> RowsFrame:
-    options = _MANY_THREADS if len(payload) >= _THREADS_FROM_BYTES // 8 else _ONE_THREAD
-    return RowsFrame(*subject_of(payload), pa.ipc.open_stream(pa.py_buffer(payload), options=options).read_next_batch())
+def _batches(frames: Sequence[PackedRows]) -> Iterator[pa.RecordBatch]:
+    for form, bodies in groupby((frame.body for frame in frames), type):
+        if form is cells.Body:
+            seq, lanes = cells.to_lanes(list(bodies))
+            yield pa.RecordBatch.from_arrays([seq, *lanes.values()], names=[SEQ, *lanes])
+        else:
+            yield from bodies
 
 
-def subject_of(payload: bytes) -> tuple[SourceTable, RowOperation]:
-    """Without decompressing the rows. The schema is the first message, after a marker and its length."""
-    return _subject(payload[: 8 + int.from_bytes(payload[4:8], "little")])
+def _payload(table: SourceTable, operation: RowOperation, form: int, body: bytes) -> bytes:
+    subject = msgspec.msgpack.encode([table.schema, table.name, operation])
+    is_compressed = len(body) >= _COMPRESS_FROM_BYTES
+    header = _HEADER.pack(form, is_compressed, len(subject), len(body))
+    return b"".join([header, subject, _ZSTD.compress(body) if is_compressed else body])
 
 
 @lru_cache(maxsize=1024)
-def _subject(schema_message: bytes) -> tuple[SourceTable, RowOperation]:
+def _subject(subject: bytes) -> tuple[SourceTable, RowOperation]:
+    schema, name, operation = msgspec.msgpack.decode(subject)
+    return SourceTable(schema, name), operation
+
+
+@lru_cache(maxsize=1024)
+def _subject_in_schema(schema_message: bytes) -> tuple[SourceTable, RowOperation]:
     metadata = pa.ipc.read_schema(pa.py_buffer(schema_message)).metadata
     about = {key.decode(): value.decode() for key, value in metadata.items()}
     return SourceTable(about.get("schema"), about["table"]), about["operation"]
+
+
+@lru_cache(maxsize=256)
+def _schema(lanes: tuple[str, ...]) -> tuple[pa.Schema, bytes]:
+    schema = pa.schema([(SEQ, pa.int64()), *((lane, lane_type(lane.partition(":")[0])) for lane in lanes)])
+    return schema, schema.serialize().to_pybytes()
+
+
+@lru_cache(maxsize=256)
+def _read_schema(schema_message: bytes) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(schema_message))
+
+
+def _schema_message(stream: bytes | memoryview) -> bytes:
+    """A stream's first message, which starts with a marker and its length."""
+    return bytes(stream[: 8 + int.from_bytes(stream[4:8], "little")])

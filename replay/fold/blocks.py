@@ -35,7 +35,7 @@ class Block:
 
 @dataclass
 class _Gathered:
-    batches: list[pa.RecordBatch] = field(default_factory=list)
+    frames: list[lanes.PackedRows] = field(default_factory=list)
     times_us: list[int] = field(default_factory=list)
     checkpoints: list[int] = field(default_factory=list)
     size_bytes: int = 0
@@ -49,16 +49,15 @@ def read_blocks(frames: Iterable[tuple[int, Frame]], is_wanted: Callable[[Source
         payload = frame.payload()
         if not is_wanted(lanes.subject_of(payload)[0], checkpoint):
             continue
-        table, operation, batch = lanes.decode(payload)
-        gathered = gathering[table, operation]
-        size_bytes = batch.get_total_buffer_size()
-        gathered.batches.append(batch)
+        rows = lanes.unpack(payload)
+        gathered = gathering[rows.table, rows.operation]
+        gathered.frames.append(rows)
         gathered.times_us.append(frame.header.time_us)
         gathered.checkpoints.append(checkpoint)
-        gathered.size_bytes += size_bytes
-        all_bytes += size_bytes
+        gathered.size_bytes += rows.size_bytes
+        all_bytes += rows.size_bytes
         if (
-            gathered.size_bytes >= max(_BLOCK_BYTES, _BYTES_A_COLUMN * batch.num_columns)
+            gathered.size_bytes >= max(_BLOCK_BYTES, _BYTES_A_COLUMN * rows.column_count)
             or all_bytes >= _GATHERED_BYTES_MAX
         ):
             largest = max(gathering, key=lambda key: gathering[key].size_bytes)
@@ -69,24 +68,15 @@ def read_blocks(frames: Iterable[tuple[int, Frame]], is_wanted: Callable[[Source
 
 
 def _block(table: SourceTable, operation: RowOperation, gathered: _Gathered) -> Block:
-    batches = gathered.batches
-    try:
-        joined = pa.Table.from_batches(batches)
-    except pa.ArrowInvalid:  # The frames differ in their lanes.
-        joined = pa.concat_tables([pa.Table.from_batches([batch]) for batch in batches], promote_options="default")
-    ends = pc.cumulative_sum(pa.array(list(map(len, batches)), pa.int32()))
+    ends = pc.cumulative_sum(pa.array([frame.row_count for frame in gathered.frames], pa.int32()))
 
     def for_each_row(per_frame: list[int]) -> pa.Array:
         return pc.run_end_decode(pa.RunEndEncodedArray.from_arrays(ends, pa.array(per_frame, pa.int64())))
 
-    columns = {name: _as_one(column) for name, column in zip(joined.column_names, joined.columns, strict=True)}
+    columns = lanes.join(gathered.frames)
     seq = columns.pop(lanes.SEQ)
     own_lanes = {name.partition(":")[::2]: values for name, values in columns.items()}
     return Block(table, operation, seq, for_each_row(gathered.times_us), for_each_row(gathered.checkpoints), own_lanes)
-
-
-def _as_one(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def row_as_json(block: Block, index: int) -> str:

@@ -1,0 +1,160 @@
+"""Rows as a list of their cells, which is how most frames hold them.
+
+Lanes cost something for each column of each frame, and most connectors send small pages of wide rows with gaps. Cells
+cost only for each value that is there. A reader turns the cells of many frames into lanes at once.
+"""
+
+import struct
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import groupby
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from oplog.arrow import inverse_permutation
+
+# Each kind of cell, with the type of its lane. A kind's number in the log is its place here, so the order is fixed.
+LANE_TYPES = {
+    "null": pa.bool_(),
+    "bool": pa.bool_(),
+    "int": pa.int64(),
+    "float": pa.float64(),
+    "whole": pa.float64(),
+    "text": pa.string(),
+    "json": pa.string(),
+    "binary": pa.binary(),
+}
+KINDS = list(LANE_TYPES)
+# The list of a body that holds the values of each kind. A null has no value.
+VALUES_IN = {
+    "null": None,
+    "bool": "integers",
+    "int": "integers",
+    "float": "floats",
+    "whole": "floats",
+    "text": "blobs",
+    "json": "blobs",
+    "binary": "blobs",
+}
+_BYTES_A_COLUMN = 8
+_STRUCT_CODES = {pa.int32(): "i", pa.int64(): "q", pa.float64(): "d"}
+
+
+def tag_of(column: int, kind: str) -> int:
+    """A cell's tag says which column it is in, and what kind of value it has."""
+    return column * len(KINDS) + KINDS.index(kind)
+
+
+class Body(msgspec.Struct, array_like=True, frozen=True):
+    """`names` is MessagePack. The other fields are packed numbers, but for `blobs`, which are end to end."""
+
+    names: bytes
+    seqs: bytes
+    cells_in_row: bytes
+    tags: bytes
+    integers: bytes
+    floats: bytes
+    blob_lengths: bytes
+    blobs: bytes
+
+    @property
+    def columns(self) -> list[str]:
+        return _decode_names(self.names)
+
+    @property
+    def row_count(self) -> int:
+        return len(self.seqs) // 8
+
+    @property
+    def size_bytes(self) -> int:
+        """About what it takes as lanes, where every row has a place in every column."""
+        return len(self.blobs) + self.row_count * _BYTES_A_COLUMN * (1 + len(self.columns))
+
+    def encode(self) -> bytes:
+        return msgspec.msgpack.encode(self)
+
+    @classmethod
+    def decode(cls, data: pa.Buffer) -> "Body":
+        return msgspec.msgpack.decode(data, type=cls)
+
+
+def pack(numbers: Sequence[float], arrow_type: pa.DataType) -> bytes:
+    return struct.Struct(f"<{len(numbers)}{_STRUCT_CODES[arrow_type]}").pack(*numbers)
+
+
+def array_of(packed: bytes, arrow_type: pa.DataType) -> pa.Array:
+    """`pyarrow.array` would import pandas, which doubles the time of a short run."""
+    return pa.Array.from_buffers(arrow_type, len(packed) // arrow_type.byte_width, [None, pa.py_buffer(packed)])
+
+
+def blob_array(lengths: bytes, blobs: bytes) -> pa.Array:
+    offsets = _offsets(lengths)
+    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, [None, offsets.buffers()[1], pa.py_buffer(blobs)])
+
+
+def to_lanes(bodies: Sequence[Body]) -> tuple[pa.Array, dict[str, pa.Array]]:
+    """The seqs of these rows, and their lanes in the order first seen."""
+
+    def joined(field: str) -> bytes:
+        return b"".join([getattr(body, field) for body in bodies])
+
+    seq = array_of(joined("seqs"), pa.int64())
+    names, lane_of_cell = _number_lanes(bodies)
+    row_of_cell = pc.list_parent_indices(pa.ListArray.from_arrays(_offsets(joined("cells_in_row")), lane_of_cell))
+    values_in = {
+        "integers": array_of(joined("integers"), pa.int64()),
+        "floats": array_of(joined("floats"), pa.float64()),
+        "blobs": blob_array(joined("blob_lengths"), joined("blobs")),
+    }
+    lanes = dict.fromkeys(names)
+    kinds = [name.partition(":")[0] for name in names]
+    for place in {VALUES_IN[kind] for kind in kinds}:
+        # Think of these lanes laid end to end. Each value has a slot there, and each slot has a value or is empty.
+        numbers = [number for number, kind in enumerate(kinds) if VALUES_IN[kind] == place]
+        starts = {number: order * len(seq) for order, number in enumerate(numbers)}
+        is_here = _integers(number in starts for number in range(len(names))).cast(pa.bool_()).take(lane_of_cell)
+        first_slots = _integers(starts.get(number, 0) for number in range(len(names))).take(lane_of_cell)
+        value_in_slot = inverse_permutation(pc.add(first_slots, row_of_cell).filter(is_here), len(numbers) * len(seq))
+        for number, start in starts.items():
+            indices = value_in_slot.slice(start, len(seq))
+            lanes[names[number]] = _lane(values_in[place], indices, kinds[number]) if place else _null_lane(indices)
+    return seq, lanes
+
+
+def _number_lanes(bodies: Sequence[Body]) -> tuple[list[str], pa.Array]:
+    """The names of the lanes, and each cell's place among them. Frames may number their columns differently."""
+    numbers: dict[str, int] = {}
+    parts: list[pa.Array] = []
+    for names, alike in groupby(bodies, lambda body: body.names):
+        columns = _decode_names(names)
+        tags = array_of(b"".join([body.tags for body in alike]), pa.int32()).dictionary_encode()
+        places = (divmod(tag, len(KINDS)) for tag in tags.dictionary.to_pylist())
+        own = [numbers.setdefault(f"{KINDS[kind]}:{columns[column]}", len(numbers)) for column, kind in places]
+        parts.append(tags.indices if not parts else array_of(pack(own, pa.int32()), pa.int32()).take(tags.indices))
+    return list(numbers), pa.concat_arrays(parts)
+
+
+def _lane(values: pa.Array, indices: pa.Array, kind: str) -> pa.Array:
+    taken = values.take(indices)
+    return taken.cast(pa.bool_()) if kind == "bool" else taken.view(LANE_TYPES[kind])
+
+
+def _null_lane(indices: pa.Array) -> pa.Array:
+    is_null = indices.is_valid()
+    bits = is_null.buffers()[1]
+    return pa.Array.from_buffers(pa.bool_(), len(is_null), [bits, bits], offset=is_null.offset)
+
+
+def _integers(numbers: Iterable[int]) -> pa.Array:
+    return array_of(pack(list(numbers), pa.int64()), pa.int64())
+
+
+def _offsets(lengths: bytes) -> pa.Array:
+    return pc.cumulative_sum_checked(array_of(bytes(4) + lengths, pa.int32()))
+
+
+@lru_cache(maxsize=256)
+def _decode_names(names: bytes) -> list[str]:
+    return msgspec.msgpack.decode(names, type=list[str])
