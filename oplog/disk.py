@@ -1,17 +1,26 @@
 """Every durable write goes through here, so that a test can stand in a disk that fails."""
 
+import errno
 import os
-from collections.abc import Iterable
+import sys
+import time
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import BinaryIO
+
+# On Windows a file that another program has open cannot be renamed or removed. A virus scanner soon lets go.
+_WAITS_FOR_A_HOLDER_SECONDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.5) if sys.platform == "win32" else ()
+# Windows takes a path of 260 characters at most, and a folder's of 248, unless it has this prefix.
+_LONG_PATH_PREFIX = "\\\\?\\"
+_SHORT_PATH_CHARACTERS_MAX = 240
 
 
 class File:
     """A file open for writing. It is created owner-only."""
 
     def __init__(self, path: Path) -> None:
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600)
+        descriptor = os.open(usable(path), os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o600)
         self._file = os.fdopen(descriptor, "wb", buffering=0)
 
     def write(self, offset: int, data: bytes) -> None:
@@ -24,7 +33,7 @@ class File:
         self._file.truncate(size)
 
     def sync(self) -> None:
-        os.fsync(self._file.fileno())
+        sync_descriptor(self._file.fileno())
 
     def close(self) -> None:
         self._file.close()
@@ -32,28 +41,28 @@ class File:
 
 class Disk:
     def read(self, path: Path) -> BinaryIO:
-        return path.open("rb")
+        return usable(path).open("rb")
 
     def open(self, path: Path) -> File:
         return File(path)
 
     def rename(self, source: Path, target: Path) -> None:
-        source.replace(target)
+        _when_not_held(target, lambda: usable(source).replace(usable(target)))
 
     def remove(self, path: Path) -> None:
-        path.unlink(missing_ok=True)
+        _when_not_held(path, lambda: usable(path).unlink(missing_ok=True))
 
     def sync_folder(self, folder: Path) -> None:
         if os.name != "nt":  # Windows cannot open a folder; NTFS journals its entries.
             descriptor = os.open(folder, os.O_RDONLY)
             try:
-                os.fsync(descriptor)
+                sync_descriptor(descriptor)
             finally:
                 os.close(descriptor)
 
     def make_folder(self, folder: Path) -> None:
         """Syncs even if it is there, since whoever made it may have been killed before doing so."""
-        folder.mkdir(mode=0o700, exist_ok=True)
+        usable(folder).mkdir(mode=0o700, exist_ok=True)
         self.sync_folder(folder.parent)
 
     def replace(self, path: Path, data: bytes) -> None:
@@ -72,3 +81,45 @@ class Disk:
                 file.write(offset, chunk)
                 offset += len(chunk)
             file.sync()
+
+
+def sync_descriptor(descriptor: int) -> None:
+    """On macOS `fsync` leaves the bytes in the drive's cache, where a power cut loses them."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):  # As a network drive answers.
+                raise
+    os.fsync(descriptor)
+
+
+def usable(path: Path) -> Path:
+    """The path in a form that works at its length."""
+    return of_any_length(path) if len(os.fspath(path)) > _SHORT_PATH_CHARACTERS_MAX else path
+
+
+def of_any_length(path: Path) -> Path:
+    """The path in a form that works however deep one goes below it."""
+    if sys.platform == "win32" and not (text := os.path.abspath(path)).startswith(_LONG_PATH_PREFIX):
+        is_on_a_share = text.startswith("\\\\")
+        return Path(_LONG_PATH_PREFIX + (f"UNC{text[1:]}" if is_on_a_share else text))
+    return path
+
+
+def _when_not_held(path: Path, change: Callable[[], object]) -> None:
+    waits = list(_WAITS_FOR_A_HOLDER_SECONDS)
+    while True:
+        try:
+            change()
+            return
+        except PermissionError as error:
+            if not _WAITS_FOR_A_HOLDER_SECONDS:
+                raise
+            if not waits:
+                cause = "another program has it open, or it is read-only. Close that viewer, editor or scanner"
+                raise PermissionError(f"cannot change {path}: {cause}") from error
+            time.sleep(waits.pop(0))

@@ -1,5 +1,6 @@
 """A project's `files/` folder: what lies where, and who may write."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterator
@@ -23,6 +24,8 @@ class Project:
         self.warehouse = self.files / "warehouse.db"
         self.state = self.files / "state.json"
         self.state_notes = self.files / "state-notes.json"
+        self.made_notes = self.files / "made-by-syncs.json"
+        self.cache = self.files / "cache"
         self.scratch = self.files / "scratch"
         self.loader_lock = Lock(self.files / "loader.lock")
         self._lock = Lock(self.files / "run.lock")
@@ -57,19 +60,20 @@ class Project:
         shutil.rmtree(self.scratch, ignore_errors=True)
         self.scratch.mkdir(mode=0o700)
 
-    def reset(self) -> None:
-        """Removes `files/`. The state goes first: without it, whatever a crash leaves cannot skip source rows."""
-        with self.locked():
-            self.disk.remove(self.state)
-            for path in self.files.iterdir():
-                if path.is_dir() and not path.is_symlink():
-                    shutil.rmtree(path)
-                elif path.name != "run.lock":
-                    path.unlink()
-        # Windows cannot remove a file that is open.
-        (self.files / "run.lock").unlink()
-        if not self.files.is_symlink():
-            self.files.rmdir()
+    def note_made_by_a_sync(self, destination: Path) -> None:
+        """Called before a sync opens a destination, so that a reset can tell it from one that the user put there."""
+        files = self.files.resolve()
+        if files in destination.parents and destination != files / self.warehouse.name and not destination.exists():
+            names = {path.resolve().relative_to(files).as_posix() for path in (*self.made_by_syncs(), destination)}
+            self.disk.replace(self.made_notes, json.dumps(sorted(names)).encode())
+
+    def made_by_syncs(self) -> list[Path]:
+        """The destinations in `files/` that a sync has created, other than `warehouse.db`."""
+        try:
+            paths = [self.files / name for name in json.loads(self.made_notes.read_bytes())]
+        except (FileNotFoundError, ValueError, TypeError):
+            return []
+        return [path for path in paths if self.files.resolve() in path.resolve().parents]
 
     def shorten(self, path: str) -> str:
         """The path from the project if it is inside, so that it still holds when the project is moved."""

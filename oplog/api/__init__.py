@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from oplog.api.maintaining import keygen, maintain, prune, repair, verify
     from oplog.api.querying import Operation, diff, history, open_log, sql
     from oplog.api.replaying import replay
-    from oplog.api.syncing import reset, sync
+    from oplog.api.resetting import reset
+    from oplog.api.syncing import sync
     from oplog.run.result import Result
     from oplog.sink.declarations import declare
     from oplog.sink.sink import Sink
@@ -53,7 +54,8 @@ _MODULES = {
     "oplog.api.maintaining": ["keygen", "maintain", "prune", "repair", "verify"],
     "oplog.api.querying": ["Operation", "diff", "history", "open_log", "sql"],
     "oplog.api.replaying": ["replay"],
-    "oplog.api.syncing": ["reset", "sync"],
+    "oplog.api.resetting": ["reset"],
+    "oplog.api.syncing": ["sync"],
     "oplog.run.result": ["Result"],
     "oplog.sink.declarations": ["declare"],
     "oplog.sink.sink": ["Sink"],

@@ -46,12 +46,3 @@ def sync(
         retain=retain,
         quiet=quiet,
     )
-
-
-def reset(project: PathText = ".") -> bool:
-    """Removes the project's `files/`, with the log, the state and `warehouse.db`. False if there was none."""
-    folder = Project(project)
-    if not folder.files.exists():
-        return False
-    folder.reset()
-    return True

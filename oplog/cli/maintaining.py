@@ -102,6 +102,7 @@ def prune(dry_run: bool, yes: bool, **settings: Any) -> None:
 
 
 if TYPE_CHECKING:
+    from oplog.run.reset import ResetPlan
     from writers.iceberg.upkeep import TableUpkeep
 
 
@@ -146,9 +147,27 @@ def keygen(file: str) -> None:
 @click.argument("project", default=".")
 @options.yes
 def reset(project: str, yes: bool) -> None:
-    """Remove files/, so that the next run starts afresh."""
+    """Remove what syncs made in files/, so that the next run starts afresh."""
     files = Path(project).resolve() / "files"
-    contents = "the state, warehouse.db, and the log, which goes with them and cannot be replayed afterwards"
-    if files.exists() and not yes:
-        options.confirm(f"Remove {files}? It holds {contents}.")
-    click.echo(f"Removed {files}: {contents}." if api.reset(project) else f"There is no {files} to remove.")
+
+    lines = [f"No sync has made anything in {files}, so there is nothing to remove."]
+
+    def approve(plan: "ResetPlan") -> bool:
+        destinations = ", ".join(plan.destinations)
+        contents = f"the state, {destinations}, and the log, which goes with them and cannot be replayed afterwards"
+        if not yes:
+            options.confirm(f"Remove what syncs made in {files}? That is {contents}.")
+        lines[:] = [f"Removed from {files}: {contents}.", *_left_lines(plan)]
+        return True
+
+    api.reset(project, approve=approve)
+    output.show(False, None, lines)
+
+
+def _left_lines(plan: "ResetPlan") -> Iterator[str]:
+    if plan.state_files:
+        yield "Left these state files. A run that names one continues from it, so empty it to fetch everything again:"
+        yield from (f"  {name}" for name in plan.state_files)
+    if plan.others:
+        yield "Left these, which no sync is known to have made:"
+        yield from (f"  {name}" for name in plan.others)

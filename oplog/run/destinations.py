@@ -8,6 +8,7 @@ from typing import Any
 
 from oplog.errors import OplogError
 from oplog.run.console import Console
+from oplog.run.mistaken_names import refuse_if_mistaken
 from state.json_file import kind_of, read_value
 from writers.destinations import AnyDestination
 from writers.duckdb.destination import DuckDBFile
@@ -35,6 +36,8 @@ def destination_from(to: str | os.PathLike[str], project: Path, console: Console
         return catalog_from(text, project, console)
     if not path:
         raise OplogError(f"the destination {text!r} has no path. Give a .json file, iceberg:DIR or a DuckDB file.")
+    if path == text:
+        refuse_if_mistaken(text)
     absolute = os.path.realpath(os.path.expanduser(path))
     return DuckDBFile(absolute) if path == text else LocalIceberg(absolute)
 

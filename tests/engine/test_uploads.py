@@ -1,15 +1,18 @@
 import io
 import json
 import os
+import shutil
 from unittest.mock import patch
 
 import pytest
 
 from oplog import api
 from oplog.api import FileUpload
+from oplog.disk import of_any_length
 from oplog.sink import upload
 from tests.support.destinations import values
 from tests.support.engine import Script, pages, sync, warehouse
+from writers.duckdb.destination import DuckDBFile
 from writers.duckdb.writer import DuckDBWriter
 
 
@@ -25,6 +28,7 @@ def uploading(*files, table="t", fails=False):
 
 
 def uploads(folder):
+    folder = of_any_length(folder)
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
@@ -37,7 +41,7 @@ def test_files_land_with_their_checkpoint_and_a_replay_restores_them(tmp_path, m
     expected = {"tester/t/a/b.txt": b"the same path replaces", "tester/t/empty": b""}
     assert uploads(tmp_path / "files/uploads") == expected
     api.replay(tmp_path / "copy/copy.db", project=tmp_path, quiet=True)
-    assert uploads(tmp_path / "copy/uploads") == expected
+    assert uploads(tmp_path / "copy/copy.db.uploads") == expected
     api.replay(f"iceberg:{tmp_path / 'lake'}", project=tmp_path, quiet=True)
     [folder] = (tmp_path / "lake").rglob("uploads")
     assert uploads(folder) == {"a/b.txt": b"the same path replaces", "empty": b""}
@@ -110,3 +114,43 @@ def test_a_wrong_length_fails_the_sync_whatever_is_caught(tmp_path):
 
     assert "has 3 bytes, but expected_bytes is 4" in sync(Script(calls), tmp_path).error
     assert not (tmp_path / "files/uploads").exists()
+
+
+def test_each_duckdb_file_has_its_own_uploads(tmp_path):
+    sync(uploading(("a", b"old")), tmp_path)
+    sync(uploading(("a", b"new"), ("b", b"later")), tmp_path)
+    api.replay(tmp_path / "files/old.db", until=1, project=tmp_path, quiet=True)
+    assert uploads(tmp_path / "files/uploads") == {"tester/t/a": b"new", "tester/t/b": b"later"}
+    assert uploads(tmp_path / "files/old.db.uploads") == {"tester/t/a": b"old"}
+
+
+@pytest.mark.parametrize("has_a_neighbour", [False, True])
+def test_uploads_that_release_0_1_put_in_a_shared_folder_follow_their_file(has_a_neighbour, tmp_path):
+    out, expected = tmp_path / "out", {"tester/t/a/b": b"first", "tester/t/c": b"old"}
+    sync(uploading(("a/b", b"first"), ("c", b"old")), tmp_path, DuckDBFile(str(out / "x.db")))
+    (out / "x.db.uploads").rename(out / "uploads")
+    if has_a_neighbour:
+        shutil.copy(out / "x.db", out / "warehouse.db")
+    assert api.verify(against=out / "x.db", project=tmp_path).sound
+    assert sync(uploading(("c", b"new")), tmp_path, DuckDBFile(str(out / "x.db"))).succeeded
+    assert uploads(out / "x.db.uploads") == expected | {"tester/t/c": b"new"}
+    assert uploads(out / "uploads") == (expected if has_a_neighbour else {})
+
+
+def test_a_reset_keeps_the_uploads_of_another_file_from_release_0_1(tmp_path):
+    sync(uploading(("a", b"shared")), tmp_path)
+    shutil.copy(tmp_path / "files/warehouse.db", tmp_path / "files/old.db")
+    api.reset(tmp_path)
+    assert uploads(tmp_path / "files/old.db.uploads") == {"tester/t/a": b"shared"}
+    assert not (tmp_path / "files/uploads").exists()
+
+
+def test_device_names_long_paths_and_names_that_differ_in_case_all_land(tmp_path):
+    paths = ["aux.txt", "NUL", "com1/con .x.y", "a.txt", "A.txt", "d/x", "D/x", "/".join(["long" * 25] * 4)]
+    for content in ("first", "second"):
+        assert sync(uploading(*((path, f"{content} {path}".encode()) for path in paths)), tmp_path).succeeded
+        landed = uploads(tmp_path / "files/uploads")
+        assert sorted(landed.values()) == sorted(f"{content} {path}".encode() for path in paths)
+    assert landed["tester/t/a.txt"] == b"second a.txt"
+    assert ("tester/t/%61ux.txt" if os.name == "nt" else "tester/t/aux.txt") in landed
+    assert api.reset(tmp_path) and not (tmp_path / "files").exists()

@@ -1,6 +1,5 @@
 """Commits a change set to a DuckDB file, in one transaction with its position."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,9 +9,10 @@ import pyarrow as pa
 
 from oplog.disk import Disk
 from oplog.errors import Held, OplogError, Unavailable, Unloadable
-from oplog.model import DEFAULT_SCHEMA, Position, TableName
+from oplog.model import DEFAULT_SCHEMA, FILE_PATH, Position, TableName
 from oplog.words import shell_command
 from writers import sql, uploads
+from writers.duckdb import files as beside
 from writers.duckdb.positions import Positions
 from writers.duckdb.tables import DATABASE, Tables, check_names
 from writers.protocol import ChangeSet, Contents, Shape
@@ -51,6 +51,7 @@ class DuckDBWriter:
 
     def commit(self, changes: ChangeSet) -> Position:
         with self._connected() as tables:
+            self._protect_the_write_ahead_log()
             tables.connection.execute("begin")
             for change in changes.tables:
                 check_names(change)
@@ -64,6 +65,8 @@ class DuckDBWriter:
 
     def check_files(self, files: Sequence[tuple[TableName, str]]) -> None:
         uploads.check_local([self._upload_target(table, path) for table, path in files])
+        if files and not self._is_read_only and not beside.uploads_of(self._path).exists():
+            self._disk.make_folder(beside.uploads_of(self._path))
 
     def put_file(self, table: TableName, path: str, chunks: Iterable[bytes]) -> None:
         uploads.put_local(*self._upload_target(table, path), chunks, self._disk)
@@ -85,6 +88,7 @@ class DuckDBWriter:
         """Rolls back whatever is not committed."""
         tables, self._open_tables, self._positions = self._open_tables, None, None
         if tables:
+            self._remove_an_unused_write_ahead_log()
             with suppress(duckdb.Error):
                 tables.connection.close()
 
@@ -93,7 +97,31 @@ class DuckDBWriter:
         return self._positions
 
     def _upload_target(self, table: TableName, path: str) -> tuple[Path, list[str]]:
-        return self._path.with_name("uploads"), [*map(uploads.safe_part, table), *uploads.safe_parts(path)]
+        root = beside.uploads_of(self._path)
+        if beside.may_have_shared_uploads(self._path):
+            if self._is_read_only:
+                root = beside.shared_uploads_of(self._path)
+            else:
+                self.contents()  # Opening the file takes them over.
+        return root, [*map(uploads.safe_part, table), *uploads.safe_parts(path)]
+
+    def _take_shared_uploads(self, tables: Tables) -> None:
+        if not self._is_read_only and beside.may_have_shared_uploads(self._path):
+            query = "select schema_name, table_name from duckdb_columns() where column_name = "
+            with_files = tables.connection.execute(query + literal(FILE_PATH)).fetchall()
+            folders = [Path(*map(uploads.safe_part, table)) for table in with_files]
+            beside.take_shared_uploads(self._path, folders, self._disk)
+
+    def _protect_the_write_ahead_log(self) -> None:
+        """It holds rows, and DuckDB would create it readable by everyone. One that is there keeps its mode."""
+        with suppress(OSError):  # Then DuckDB has it open, or will say what is wrong.
+            beside.write_ahead_log_of(self._path).touch(self._path.stat().st_mode & 0o666, exist_ok=False)
+
+    def _remove_an_unused_write_ahead_log(self) -> None:
+        """DuckDB removes only one that it has written to. This runs while the file is still locked."""
+        with suppress(OSError):
+            if not self._is_read_only and not beside.write_ahead_log_of(self._path).stat().st_size:
+                beside.write_ahead_log_of(self._path).unlink()
 
     @contextmanager
     def _connected(self) -> Iterator[Tables]:
@@ -121,7 +149,9 @@ class DuckDBWriter:
                 self._create(connection)
             options = "type duckdb, read_only" if self._is_read_only else "type duckdb"
             connection.execute(f"attach {literal(str(self._path))} as {identifier(DATABASE)} ({options})")
-            return Tables(connection, is_new)
+            tables = Tables(connection, is_new)
+            self._take_shared_uploads(tables)
+            return tables
         except (duckdb.Error, OSError) as error:
             connection.close()
             is_locked = "lock" in str(error).lower().replace("block", "") or "being used" in str(error)
@@ -134,10 +164,11 @@ class DuckDBWriter:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         partial = self._path.with_name(f".{self._path.name}.partial")
         # A write-ahead log left by a deleted file would be replayed into the new one.
-        for leftover in (partial, Path(f"{self._path}.wal")):
+        for leftover in (partial, beside.write_ahead_log_of(self._path)):
             leftover.unlink(missing_ok=True)
         connection.execute(f"attach {literal(str(partial))} as new (storage_version '{_STORAGE_VERSION}'); detach new")
-        os.replace(partial, self._path)
+        partial.chmod(0o600)
+        Disk().rename(partial, self._path)
         Disk().sync_folder(self._path.parent)
 
 
