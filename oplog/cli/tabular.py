@@ -10,8 +10,8 @@ from typing import Any, TextIO
 import msgspec
 import pyarrow as pa
 
-from oplog.cli.output import as_json_text
 from oplog.cli.tables import table_lines
+from oplog.printing import as_json_text
 from oplog.run.console import printable
 from oplog.words import counted
 from replay.postmortem.query import JSON_COLUMN
