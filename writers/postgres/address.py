@@ -10,8 +10,9 @@ from oplog.errors import OplogError
 from oplog.model import DEFAULT_SCHEMA
 
 NAME_BYTES_MAX = 63
+# A password may have any character but /. Only a port that parameters follow is never taken for the start of one.
 _URL = re.compile(
-    r"postgres(?:ql)?://(?:(?P<user>[^:/?]*)(?::(?P<password>[^/]*))?@)?"
+    r"postgres(?:ql)?://(?:(?P<user>[^:/?]*)(?::(?![0-9]+\?\w+=)(?P<password>[^/]*))?@)?"
     r"(?P<servers>[^/?@]*)(?:/(?P<dbname>[^/?@]*))?(?:\?(?P<query>.*))?",
     re.IGNORECASE,
 )
