@@ -64,6 +64,24 @@ def project_packages(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
+def project_imported_afresh(folder: Path) -> Iterator[None]:
+    """Inside, none of the project's modules is imported yet. Afterwards the earlier ones are back."""
+
+    def swap(modules: dict[str, ModuleType]) -> dict[str, ModuleType]:
+        with first_on_the_path(folder), their_packages():
+            packages = {path.stem for path in folder.iterdir() if _lies_in(folder, path.stem)}
+            taken = {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in packages}
+            sys.modules.update(modules)
+        return taken
+
+    earlier = swap({})
+    try:
+        yield
+    finally:
+        swap(earlier)
+
+
+@contextmanager
 def first_on_the_path(folder: Path) -> Iterator[None]:
     sys.path.insert(0, str(folder))
     try:

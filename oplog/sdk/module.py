@@ -4,6 +4,7 @@ import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from oplog.recording.actions import action
 from oplog.sdk import forms
 from oplog.sdk.connector import Connector
 from oplog.sdk.logger import Logging
@@ -27,8 +28,8 @@ def sdk_modules() -> dict[str, ModuleType]:
     exported = [Connector, *(cls for name, classes in _SUBMODULES.items() if name != "form_field" for cls in classes)]
     submodules = {name: _module(f"{NAME}.{name}", classes) for name, classes in _SUBMODULES.items()}
     package = _module(NAME, exported)
-    everything = [*(cls.__name__ for cls in exported), "form_field"]
-    vars(package).update(submodules, __path__=[], __version__=_API_VERSION, __all__=everything)
+    everything = [*(cls.__name__ for cls in exported), "form_field", "action"]
+    vars(package).update(submodules, action=action, __path__=[], __version__=_API_VERSION, __all__=everything)
     return {module.__name__: module for module in (package, *submodules.values())}
 
 

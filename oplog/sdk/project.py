@@ -1,7 +1,8 @@
 """Loads a project's own code: its `connector.py` as a source, or a script as `python` would run it."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
@@ -10,31 +11,50 @@ from typing import TYPE_CHECKING
 from oplog.errors import OplogError
 from oplog.model import Declaration, State
 from oplog.run.console import Console
-from oplog.run.isolation import project_packages
+from oplog.run.isolation import project_imported_afresh, project_packages
 from oplog.sdk.connector import Connector, ConnectorSource, running_in, sdk_for_workers
 from oplog.sdk.module import supply_sdk
 from oplog.sink.failure import own_traceback
+from oplog.sink.source import Source
 
 if TYPE_CHECKING:
     from oplog.sink.sink import Sink
 
 
 class ProjectSource:
-    """The connector is loaded by `schema`, so that a run logs a failure to load like any other."""
+    """The connector is loaded by `schema`, so that a run logs a failure to load like any other.
 
-    def __init__(self, folder: Path, console: Console) -> None:
+    `replacements` then take the place of the module's own attributes of those names.
+    """
+
+    def __init__(self, folder: Path, console: Console, replacements: Mapping[str, object] | None = None) -> None:
+        require_connector(folder)
         self._folder = folder
         self._console = console
-        if not (folder / "connector.py").is_file():
-            raise OplogError(f"there is no connector.py in {folder}. Run oplog in a connector's folder, or name one.")
+        self._replacements = replacements or {}
+        self._source: ConnectorSource | None = None
 
     def schema(self, configuration: dict[str, str]) -> Sequence[Declaration]:
-        connector = connector_of(import_connector(self._folder, self._console, configuration))
-        self._source = ConnectorSource(connector, self._folder, self._console)
+        module = import_connector(self._folder, self._console, configuration)
+        vars(module).update(self._replacements)
+        self._source = ConnectorSource(connector_of(module), self._folder, self._console)
         return self._source.schema(configuration)
 
     def update(self, configuration: dict[str, str], state: State, sink: "Sink") -> None:
+        assert self._source
         self._source.update(configuration, state, sink)
+
+
+@contextmanager
+def fresh_source(folder: Path, console: Console, replacements: Mapping[str, object] | None = None) -> Iterator[Source]:
+    """The project as a new process would find it: its helpers have cached no token, and have not read the clock."""
+    with project_imported_afresh(folder):
+        yield ProjectSource(folder, console, replacements)
+
+
+def require_connector(folder: Path) -> None:
+    if not (folder / "connector.py").is_file():
+        raise OplogError(f"there is no connector.py in {folder}. Run oplog in a connector's folder, or name one.")
 
 
 def import_connector(folder: Path, console: Console, configuration: dict[str, str]) -> ModuleType:
