@@ -37,14 +37,12 @@ _DATE = (
 _TIME = r"(?:\d\d?:\d\d(?::\d\d)?|(?<=T)\d{6})(?:[.,]\d+)?(?: ?[AP]M)?(?: ?(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?))?"
 _DATE_OR_TIME = re.compile(rf"{_DATE}(?:[T ]{_TIME})?|{_TIME}", re.I)
 
-_URL_USER = re.compile(r"://([^/\s:@]*)(?::(\S*?))?@(?=[^@/\s]*(?:[/\s]|$))")
+_URL_USER = re.compile(r"://([^/\s:@]*)(?::(\S{0,500}?))?@(?=[^@/\s]*(?:[/\s]|$))")
 _BARE_LOGIN = re.compile(r"(?:jdbc:\w+:\w+:)?[\w.-]+[:/](?!//)(\S+)@[^@\s]+")
 _URL_PATH = re.compile(r"://[^/\s]*(/[^?#\s]*)")
-_ASSIGNMENT = re.compile(
-    r"""(?<![\w.-])([\w.-]+)(?:\ *=\ *|:\ +)
-        (?: '((?:\\.|[^'\\])*)' | "([^"]*)" | \{((?:\}\}|[^}])*)\} | (?=(\S{1,4096})) )""",
-    re.X,
-)
+_ASSIGNED_NAME = re.compile(r"(?<![\w.-])([\w.-]{1,100})(?: *= *|: +)")
+_ASSIGNED_VALUE = re.compile(r"""'((?:\\.|[^'\\])*)'|"([^"]*)"|\{((?:\}\}|[^}])*)\}|(\S*)""")
+_ASSIGNED_CHARACTERS_MAX = 8192
 _AFTER_A_SCHEME = re.compile(r"\b(bearer|basic|token|apikey|ssws) +(\S+)", re.I)
 
 
@@ -82,10 +80,10 @@ def configured_secrets(name: str, value: object) -> Iterator[str]:
 def credentials_in(text: str, *, is_configured: bool) -> Iterator[str]:
     """The parts of a URL, a connection string or a header that their place marks as secret, also decoded."""
     found = [password for _, password in _URL_USER.findall(text)]
-    for name, value in _assignments(text):
+    for name in _ASSIGNED_NAME.finditer(text):
         # In a state, `key=` is as likely to be a cursor.
-        if is_secret_name(name) or (is_configured and name.lower().endswith("key")):
-            found.append(value)
+        if is_secret_name(name[1]) or (is_configured and name[1].lower().endswith("key")):
+            found.append(_value_after(name))
     if is_configured and (login := _BARE_LOGIN.fullmatch(text)):
         found.append(login[1])
     for scheme, credential in _AFTER_A_SCHEME.findall(text):
@@ -100,14 +98,16 @@ def credentials_in(text: str, *, is_configured: bool) -> Iterator[str]:
             yield from {part, unquote(part), unquote_plus(part)}
 
 
-def _assignments(text: str) -> Iterator[tuple[str, str]]:
-    for name, single_quoted, double_quoted, braced, bare in _ASSIGNMENT.findall(text):
-        if bare:
-            # A query ends a value at `&`, ODBC at `;`, and libpq only at a space.
-            ends = "[&#]" if f"?{name}=" in text or f"&{name}=" in text else ";"
-            yield name, re.split(ends, bare)[0]
-        else:
-            yield name, re.sub(r"\\(.)", r"\1", single_quoted) or double_quoted or braced.replace("}}", "}")
+def _value_after(name: re.Match[str]) -> str:
+    text = name.string
+    value = _ASSIGNED_VALUE.match(text, name.end(), name.end() + _ASSIGNED_CHARACTERS_MAX)
+    assert value
+    single_quoted, double_quoted, braced, bare = value.groups("")
+    if not bare:
+        return re.sub(r"\\(.)", r"\1", single_quoted) or double_quoted or braced.replace("}}", "}")
+    # A query ends a value at `&`, ODBC at `;`, and libpq only at a space.
+    is_in_a_query = text.endswith(("?", "&"), 0, name.start()) or re.search(r"&\w+=", bare)
+    return re.split("[&#]" if is_in_a_query else ";", bare, maxsplit=1)[0]
 
 
 def _pieces(name: str, value: str) -> Iterator[str]:
