@@ -6,7 +6,7 @@ import random
 import pytest
 
 from oplog.log import appender
-from oplog.sink import intake, layout, transposing
+from oplog.sink import buffer, intake
 from replay.fold import fold, merge
 from tests.support import model
 from tests.support.destinations import comparable
@@ -23,15 +23,12 @@ def check_story(seed, folder, destination, monkeypatch):
     rng, expected = random.Random(seed), model.Model()
     for run in story(seed, has_nul=not isinstance(destination, Postgres)):
         monkeypatch.setattr(intake, "BUFFER_BYTES", rng.choice([1, 200, 1 << 20]))
-        monkeypatch.setattr(layout, "_ROWS_BEFORE_COMPILING", rng.choice([1, 60]))
+        monkeypatch.setattr(buffer, "_UNIFORM_FROM_ROWS", rng.choice([1, 200]))
         monkeypatch.setattr(appender, "SEGMENT_FRAMES", rng.choice([1, 1000]))
         monkeypatch.setattr(fold, "KEPT_BYTES_MAX", rng.choice([0, 1 << 20]))
         monkeypatch.setattr(spool, "MEMORY_BYTES_MAX", rng.choice([0, 1 << 30, 1 << 30]))
         monkeypatch.setattr(spool, "_WORTH_A_FILE_BYTES", 0)
         monkeypatch.setattr(merge, "_PART_BYTES", rng.choice([1, 300, 1 << 20]))
-        monkeypatch.setattr(transposing, "_KERNELS_FROM_ROWS", rng.choice([1, 100]))
-        monkeypatch.setattr(layout, "_SPARSE_FROM_COLUMNS", rng.choice([2, 16]))
-        monkeypatch.setattr(layout, "_SPARSE_SHARE_MAX", rng.choice([0.5, 1]))
         eagerness = rng.choice([0, 0.3, 1])
         result = sync(run, folder, destination, coalesce=True, takes_turn=lambda e=eagerness: rng.random() < e)
         assert result.succeeded == expected.run(run), result.error

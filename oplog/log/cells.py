@@ -47,6 +47,10 @@ def tag_of(column: int, kind: str) -> int:
     return column * len(KINDS) + KINDS.index(kind)
 
 
+def column_and_kind(tag: int) -> tuple[int, str]:
+    return tag // len(KINDS), KINDS[tag % len(KINDS)]
+
+
 class Body(msgspec.Struct, array_like=True, frozen=True):
     """`names` is MessagePack. The other fields are packed numbers, but for `blobs`, which are end to end."""
 
@@ -130,8 +134,8 @@ def _number_lanes(bodies: Sequence[Body]) -> tuple[list[str], pa.Array]:
     for names, alike in groupby(bodies, lambda body: body.names):
         columns = _decode_names(names)
         tags = array_of(b"".join([body.tags for body in alike]), pa.int32()).dictionary_encode()
-        places = (divmod(tag, len(KINDS)) for tag in tags.dictionary.to_pylist())
-        own = [numbers.setdefault(f"{KINDS[kind]}:{columns[column]}", len(numbers)) for column, kind in places]
+        places = map(column_and_kind, tags.dictionary.to_pylist())
+        own = [numbers.setdefault(f"{kind}:{columns[column]}", len(numbers)) for column, kind in places]
         parts.append(tags.indices if not parts else array_of(pack(own, pa.int32()), pa.int32()).take(tags.indices))
     return list(numbers), pa.concat_arrays(parts)
 

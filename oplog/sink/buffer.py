@@ -5,11 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from oplog.log.lanes import EncodedRows, encode
+from oplog.log.lanes import EncodedRows
 from oplog.model import ROW_BYTES_MAX, Declaration, RowOperation, SourceTable
 from oplog.sink.cells import Cells, rows_in, shared_head
 from oplog.sink.layout import Layout
-from oplog.sink.transposing import lanes_of, seq_lane
+from oplog.sink.mending import Mendings
+from oplog.sink.transposing import as_cells, as_lanes, without_uniform_rows
+from oplog.sink.uniform import compile_take
+
+# After a frame of so many rows that are all alike, the next ones are expected to be alike too.
+_UNIFORM_FROM_ROWS = 200
 
 
 class Buffer:
@@ -18,15 +23,20 @@ class Buffer:
     def __init__(self, declarations: Iterable[Declaration]) -> None:
         self.cells: list[Any] = []
         self.last_seq = 0
-        self.declared = {declaration.table: declaration.columns for declaration in declarations}
+        self.mendings = Mendings()
+        self._declarations = {declaration.table: declaration for declaration in declarations}
+        self.declared = {table: declaration.columns for table, declaration in self._declarations.items()}
         self._layouts: list[Layout] = []
 
     @property
     def row_count(self) -> int:
         return sum(1 for _ in rows_in(self.cells[:]))
 
+    def declaration(self, table: SourceTable) -> Declaration:
+        return self._declarations.get(table) or Declaration(table)
+
     def new_layout(self, table: SourceTable, operation: RowOperation) -> Layout:
-        self._layouts.append(Layout(len(self._layouts), table, operation, self.declared.get(table, {})))
+        self._layouts.append(Layout(len(self._layouts), self.declaration(table), operation, self.mendings))
         return self._layouts[-1]
 
     def next_seqs(self, count: int) -> range:
@@ -50,11 +60,26 @@ class Buffer:
 
 
 def _frames(layout: Layout, seqs: Sequence[int], cells: Cells) -> Iterator[EncodedRows]:
-    encoded = encode(layout.table, layout.operation, seq_lane(seqs), lanes_of(layout.columns, cells, len(seqs)))
-    if len(encoded.payload) <= ROW_BYTES_MAX or len(seqs) == 1:
+    encoded = _frame(layout, seqs, cells)
+    if max(encoded.size_bytes, len(encoded.payload)) <= ROW_BYTES_MAX or len(seqs) == 1:
         yield encoded
     else:  # Several threads each added a huge row before one of them could flush.
         half = len(seqs) // 2
         middle = sum(map(len, islice(rows_in(cells), half)))
         yield from _frames(layout, seqs[:half], cells[:middle])
         yield from _frames(layout, seqs[half:], cells[middle:])
+
+
+def _frame(layout: Layout, seqs: Sequence[int], cells: Cells) -> EncodedRows:
+    """It also chooses how the layout takes its next rows, by whether these were all alike."""
+    head = shared_head(cells)
+    if head and head.tags:
+        return as_lanes(layout, head.tags, seqs, cells)
+    if head is None:
+        cells = without_uniform_rows(layout.head, cells)
+    tags = cells[1 :: layout.head.width]
+    if len(tags) >= _UNIFORM_FROM_ROWS and len(tags[0]) > 1 and tags.count(tags[0]) == len(tags):
+        layout.take_quickly = compile_take(layout, tuple(tags[0]))
+    else:
+        layout.take_quickly = layout.take_any
+    return as_cells(layout, seqs, cells)

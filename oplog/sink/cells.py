@@ -1,22 +1,48 @@
-"""Checked rows as they wait for a frame: end to end in one list, each a `Head` and then its cells.
+"""Checked values, and checked rows as they wait for a frame.
 
-An object for each row would cost more to keep and to take apart, and would keep the garbage collector busy.
+A cell is immutable or ours alone, and its Python type says what kind it is. Declared dates, times and decimals are
+checked text.
+
+Rows wait end to end in one list, which any thread can extend without a lock. Each row starts with a `Head`.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+Cell = bool | int | float | str | bytes | bytearray | None
 Cells = Sequence[Any]
+# What a cell is charged against the buffer's room, besides its text or bytes.
+CELL_BYTES = 8
+
+
+class WholeFloat(float):
+    """A float with no fraction in an undeclared key, where it is the same key as its integer."""
+
+
+KIND_OF_CELL: dict[type, str] = {
+    type(None): "null",
+    bool: "bool",
+    int: "int",
+    float: "float",
+    WholeFloat: "whole",
+    str: "text",
+    bytes: "json",
+    bytearray: "binary",
+}
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Head:
-    """`width` counts the head too. A sparse row has one dict of cells; any other, a cell for each leading column."""
+    """`layout` is a layout's number, and `width` is how many items the row has, with the head.
+
+    Most rows have four lists after their head: the tags, integers, floats and blobs of `oplog.log.cells`. A uniform
+    row has just its cells, one for each of its head's `tags`.
+    """
 
     layout: int
-    width: int
-    is_sparse: bool = False
+    width: int = 5
+    tags: tuple[int, ...] | None = None
 
 
 def rows_in(cells: Cells) -> Iterator[Cells]:

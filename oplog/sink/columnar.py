@@ -1,133 +1,125 @@
-"""Whole Arrow tables and DataFrames as lanes. The checks of `values.py` are made a column at a time."""
+"""Whole Arrow tables and DataFrames as lanes. They give what their rows would give, one by one.
+
+A column of a common type is checked by Arrow's kernels, in `kernels.py`. Any other goes through the checks of
+`values.py`, one value at a time, and so does any column in which a kernel finds something odd.
+"""
 
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oplog import model
-from oplog.arrow import arrow_type, decimal_text, evaluate
-from oplog.log.lanes import lane_type
-from oplog.model import COLUMNS_MAX, ROW_BYTES_MAX, ColumnType, SourceTable
-from oplog.sink.values import ROW_TOO_LARGE
+from oplog.log.cells import LANE_TYPES
+from oplog.model import COLUMNS_MAX, ROW_BYTES_MAX, ColumnType, Declaration, SourceTable
+from oplog.sink.cells import KIND_OF_CELL
+from oplog.sink.dataframes import Values, columns_of, python_values
+from oplog.sink.json_text import ROW_TOO_LARGE
+from oplog.sink.kernels import lanes_by_kernels
+from oplog.sink.layout import CHECK_ERRORS, name_the_column
+from oplog.sink.mending import Mended
+from oplog.sink.values import plain_text, rule_for
 
 _FRAME_BYTES = 4 << 20
-_DECIMAL_TEXT = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?$"
-_DAYS_IN_YEARS_1_TO_9999 = range(-719162, 2932897)
+# Python's objects take much more room than Arrow's, so only so many are made or measured at once.
+_FRAME_ROWS = 1 << 16
+
+Batch = tuple[int, dict[str, pa.Array]]
 
 
-def lane_batches(
-    data: Any, table: SourceTable, declared: Mapping[str, ColumnType]
-) -> list[tuple[int, dict[str, pa.Array]]]:
+def lane_batches(data: Any, table: SourceTable, declared: Mapping[str, ColumnType]) -> list[Batch]:
     """Each frame's row count and lanes. Everything is checked before any of it is logged."""
-    whole = _as_table(data)
-    if whole.num_columns > COLUMNS_MAX:
+    declaration, columns = Declaration(table, (), declared), columns_of(data, declared)
+    if len(columns) > COLUMNS_MAX:
         raise ValueError(f"table {table} is past the limit of {COLUMNS_MAX:,} columns; use a JSON column")
-    if len(set(whole.column_names)) < whole.num_columns:
+    if len({name for name, _ in columns}) < len(columns):
         raise ValueError(f"two columns for table {table} have the same name; rename one")
-    batches = []
-    for batch in (part for large in whole.to_batches() for part in _split(large, table)):
-        lanes = {}
-        for name, values in zip(batch.schema.names, batch.columns, strict=True):
-            if pa.types.is_dictionary(values.type):
-                values = values.dictionary_decode()
-            if values.null_count:
-                lanes[f"null:{name}"] = pc.if_else(
-                    is_null := values.is_null(), is_null, pa.nulls(len(values), pa.bool_())
-                )
-            if values.null_count < len(values):
-                kind, lane = _lane(values, declared.get(name), f"column {name!r} of table {table}")
-                lanes[f"{kind}:{name}"] = lane
-        batches.append((batch.num_rows, lanes))
+    if len(lengths := {len(values) for _, values in columns}) > 1:
+        raise ValueError(f"the columns for table {table} have different lengths")
+    batches: list[Batch] = []
+    for start in range(0, row_count := max(lengths, default=0), _FRAME_ROWS):
+        stop = min(start + _FRAME_ROWS, row_count)
+        batches += _batches({plain_text(name): values[start:stop] for name, values in columns}, declaration)
     return batches
 
 
-def _as_table(data: Any) -> pa.Table:
-    if isinstance(data, pa.Table):  # `pyarrow.table` would import pandas, to ask whether it is a DataFrame.
-        return data
-    return pa.Table.from_pandas(data, preserve_index=False) if hasattr(data, "iloc") else pa.table(data)
-
-
-def _split(batch: pa.RecordBatch, table: SourceTable) -> Iterator[pa.RecordBatch]:
-    if batch.num_rows > 1 and batch.nbytes > _FRAME_BYTES:
-        yield from _split(batch[: batch.num_rows // 2], table)
-        yield from _split(batch[batch.num_rows // 2 :], table)
-    elif batch.nbytes > ROW_BYTES_MAX:
-        raise ValueError(f"a row of table {table} {ROW_TOO_LARGE}")
-    elif batch.num_rows:
-        yield batch
-
-
-def _lane(values: pa.Array, declared: ColumnType | None, column: str) -> tuple[str, pa.Array]:
-    try:
-        kind, lane = _undeclared(values)
-        return (kind, lane) if declared is None else _declared(kind, lane, declared)
-    except (ValueError, TypeError, NotImplementedError) as error:
-        refusal = ValueError if isinstance(error, ValueError) else TypeError
-        raise refusal(f"{column} ({declared or 'undeclared'}), given as {values.type}: {error}") from None
-
-
-def _undeclared(values: pa.Array) -> tuple[str, pa.Array]:
-    given, types = values.type, pa.types
-    if types.is_nested(given):
-        return "json", _as_json(values)
-    if types.is_timestamp(given) or types.is_date(given):
-        column_type = (
-            model.NAIVE_DATE if types.is_date(given) else model.UTC_DATETIME if given.tz else model.NAIVE_DATETIME
-        )
-        return _times(values, column_type)
-    if types.is_decimal(given) and 0 <= given.scale <= given.precision <= model.DECIMAL_DIGITS_MAX:
-        kind = str(model.decimal(given.precision, given.scale))
-    elif types.is_boolean(given):
-        kind = "bool"
-    elif types.is_integer(given):
-        kind = "text" if given == pa.uint64() and pc.max(values).as_py() >= 2**63 else "int"
-    elif types.is_floating(given):
-        kind = "float"
+def _batches(columns: dict[str, Values], declaration: Declaration) -> Iterator[Batch]:
+    """Halves the rows until they fit a frame."""
+    row_count = len(next(iter(columns.values())))
+    if row_count == 1 or sum(map(_known_bytes, columns.values())) <= _FRAME_BYTES:
+        lanes = {
+            f"{kind}:{name}": lane
+            for name, values in columns.items()
+            for kind, lane in _lanes(name, values, declaration).items()
+        }
+        yield from _split(pa.record_batch(lanes), declaration)
     else:
-        kind = "binary" if "binary" in str(given) else "text"
-    return kind, values.cast(lane_type(kind))
+        for half in (slice(row_count // 2), slice(row_count // 2, None)):
+            yield from _batches({name: values[half] for name, values in columns.items()}, declaration)
 
 
-def _declared(kind: str, lane: pa.Array, declared: ColumnType) -> tuple[str, pa.Array]:
-    is_number, is_decimal = kind in ("bool", "int", "float"), kind.startswith("DECIMAL")
-    if declared == model.BOOLEAN and is_number:
-        return "bool", lane.cast(pa.bool_())
-    if declared in (model.SHORT, model.INT, model.LONG) and (is_number or kind == "text" or is_decimal):
-        return "int", lane.cast(pa.int64() if declared == model.LONG else pa.int32()).cast(pa.int64())
-    if declared in (model.FLOAT, model.DOUBLE) and (is_number or kind == "text" or is_decimal):
-        return "float", lane.cast(pa.float64(), safe=False)
-    if declared.is_decimal and (kind in ("int", "text") or is_decimal):
-        text = decimal_text(lane) if is_decimal else lane.cast(pa.string())
-        if not pc.all(pc.match_substring_regex(text, _DECIMAL_TEXT)).as_py():
-            raise ValueError("not all of it is plain decimal numbers")
-        return "text", text
-    if declared.name.endswith(("DATE", "DATETIME")) and (kind == "text" or kind.endswith(("DATE", "DATETIME"))):
-        return _times(lane, declared)
-    if declared in (model.STRING, model.XML) and kind != "binary":
-        # The fold gives any lane's canonical text to a STRING column.
-        return ("text" if kind == "json" else kind), lane
-    if declared == model.JSON and (is_number or kind in ("json", "text")):
-        return "json", lane if kind == "json" else _as_json(lane)
-    if declared == model.BINARY and kind == "binary":
-        return kind, lane
-    raise TypeError("cast it first")
+def _known_bytes(values: Values) -> int:
+    """Before the values are converted, only Arrow's and the text among Python's can be measured."""
+    if isinstance(values, list):
+        return sum(len(value) for value in values if isinstance(value, str | bytes))
+    # A slice of a nested column may count all of a dictionary inside it, however small the slice is.
+    return 0 if "dictionary<" in str(values.type) else int(values.nbytes)
 
 
-def _times(values: pa.Array, column_type: ColumnType) -> tuple[str, pa.Array]:
-    # Nanoseconds are cut to microseconds, as they are for a single pandas Timestamp.
-    times = values.cast(arrow_type(column_type), safe=not pa.types.is_timestamp(values.type))
-    days = times if column_type == model.NAIVE_DATE else times.cast(pa.timestamp("us")).cast(pa.date32())
-    if not all(day in _DAYS_IN_YEARS_1_TO_9999 for day in pc.min_max(days.cast(pa.int32())).as_py().values()):
-        raise ValueError("a year is outside 1 to 9999")
-    return column_type.name, times
+def _split(lanes: pa.RecordBatch, declaration: Declaration) -> Iterator[Batch]:
+    if len(lanes) > 1 and lanes.nbytes > 2 * _FRAME_BYTES:
+        yield from _split(lanes[: len(lanes) // 2], declaration)
+        yield from _split(lanes[len(lanes) // 2 :], declaration)
+    elif lanes.nbytes > ROW_BYTES_MAX:
+        raise ValueError(f"a row of table {declaration.table} {ROW_TOO_LARGE}")
+    else:
+        yield len(lanes), dict(zip(lanes.schema.names, lanes.columns, strict=True))
 
 
-def _as_json(values: pa.Array) -> pa.Array:
-    """DuckDB writes NaN and Infinity as they are, which is not JSON; outside strings, they become null."""
-    text = evaluate("to_json(c0)", values)
-    if pc.any(pc.match_substring_regex(text, "NaN|Infinity")).as_py():
-        marked = pc.replace_substring_regex(text, r'("(?:[^"\\]|\\.)*")|NaN|-?Infinity', "\x01\\1\x02")
-        text = pc.replace_substring_regex(pc.replace_substring(marked, "\x01\x02", "null"), "[\x01\x02]", "")
-    return text
+def _lanes(name: str, values: Values, declaration: Declaration) -> dict[str, pa.Array]:
+    declared, is_key = declaration.columns.get(name), name in declaration.key
+    try:
+        if isinstance(values, list):
+            return _lanes_by_checks(values, declared, is_key, is_nested=False)
+        array = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+        _validate(array)
+        lanes = lanes_by_kernels(array, declared, is_key) if array.null_count < len(array) else {}
+        if lanes is None:
+            return _lanes_by_checks(python_values(array), declared, is_key, is_nested=pa.types.is_nested(array.type))
+        if array.null_count:
+            lanes["null"] = pc.if_else(is_null := array.is_null(), is_null, pa.nulls(len(array), pa.bool_()))
+        return lanes
+    except CHECK_ERRORS as error:
+        name_the_column(error, declaration.table, name, declared)
+        raise
+
+
+def _validate(array: pa.Array) -> None:
+    """Arrow does not check what it is handed, and no destination takes text that is not UTF-8."""
+    try:
+        array.validate(full=True)
+    except pa.ArrowInvalid as error:
+        advice = "; read the source in its own encoding, or give it as binary" if "UTF8" in str(error) else ""
+        raise ValueError(f"the Arrow data is not valid ({error}){advice}") from None
+
+
+def _lanes_by_checks(
+    values: list[Any], declared: ColumnType | None, is_key: bool, *, is_nested: bool
+) -> dict[str, pa.Array]:
+    check = rule_for(declared, is_key).check
+    if declared and declared.is_decimal:  # Only Fivetran's SDK needs a Decimal as text, and it has no `upsert_many`.
+        values = [str(value) if type(value) is Decimal else value for value in values]
+    elif is_nested and (declared is None or declared.name == "JSON"):
+        check = msgspec.json.Encoder().encode  # Unlike `json.dumps`, it takes dates, decimals and bytes, as text.
+    cells = [None if value is None else check(value) for value in values]
+    if Mended in (types := dict.fromkeys(map(type, cells))):
+        cells = [cell.cell if type(cell) is Mended else cell for cell in cells]
+        types = dict.fromkeys(map(type, cells))
+    lanes = {}
+    for cell_type in types:
+        kind = KIND_OF_CELL[cell_type]
+        own = [(True if cell is None else cell) if type(cell) is cell_type else None for cell in cells]
+        lanes[kind] = pa.array(own, LANE_TYPES[kind])
+    return lanes

@@ -1,66 +1,106 @@
 """JSON values as the log keeps them: compact UTF-8, with null for NaN and infinity."""
 
 import json
-import re
+from collections.abc import Callable
+from typing import Any
 
 import msgspec
 
-from oplog.model import JSON_DEPTH_MAX, STATE_BYTES_MAX
+from oplog.model import JSON_DEPTH_MAX, ROW_BYTES_MAX, STATE_BYTES_MAX
+
+CONTAINERS = (dict, list, tuple, set, frozenset)
+ROW_TOO_LARGE = f"is past the limit of {ROW_BYTES_MAX >> 20} MB a row; send it as a file upload"
 
 _encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder().decode
-_NOT_BRACKETS = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|[^"\[\]{}]+')
-_ONE_KIND_OF_BRACKET = bytes.maketrans(b"{}", b"[]")
-_SHALLOW_BYTES_MAX = 2 * JSON_DEPTH_MAX
+_SCALARS = frozenset({int, float, bool, type(None)})
+# A value with no more items and characters than this, and too few containers to be too deep, needs no measuring.
+_UNMEASURED_SIZE_MAX = 100_000
 _TOO_DEEP = f"JSON is nested deeper than the limit of {JSON_DEPTH_MAX} levels; flatten it, or send it as text"
-# For compiled checks, which make the first test of `json_text` themselves.
-PLAIN_JSON = {"encode": _encode, "decode": _decode, "SHALLOW_BYTES_MAX": _SHALLOW_BYTES_MAX}
+_STATE_TOO_LARGE = f"the state is past the limit of {STATE_BYTES_MAX >> 20} MB; keep only cursors in it"
 
 
-def json_text(value: object) -> bytes | None:
-    """Takes exactly what `json.dumps` takes, and raises what it raises. None for a NaN that is the whole value."""
+def json_text(value: Any) -> bytes | None:
+    """Takes exactly what `json.dumps` takes, and raises what it raises. None for a NaN that is the whole value.
+
+    msgspec is many times faster, but it also takes dates, sets and bytes, and it crashes on a value that outgrows the
+    memory. So this first looks at every part of the value, in one loop, since most rows with JSON pass through here.
+    """
+    if type(value) is not dict and type(value) is not list:
+        return exact_json_text(value)
+    containers: list[Any] = [value]
+    size, is_measured = 0, False
+    for items in containers:
+        if type(items) is dict:
+            for key in items:
+                if type(key) is not str:
+                    return exact_json_text(value)
+                size += len(key)
+            items = items.values()
+        for item in items:
+            if type(item) is str:
+                size += len(item)
+            elif type(item) not in _SCALARS:
+                if type(item) is not dict and type(item) is not list:
+                    return exact_json_text(value)
+                containers.append(item)
+                size += len(item)
+        if (size > _UNMEASURED_SIZE_MAX or len(containers) > JSON_DEPTH_MAX) and not is_measured:
+            check_size(value)
+            is_measured = True
     try:
-        text = _encode(value)
-        # msgspec is many times faster, but also takes dates, sets and bytes. None of those comes back equal.
-        is_plain = _decode(text) == value
-        if is_plain and len(text) <= _SHALLOW_BYTES_MAX:
-            return text
-    except Exception:
-        is_plain = False
-    if not is_plain:
-        text = _by_the_standard_library(value)
-    _check_depth(text)
-    return None if text == b"null" else text
+        return _encode(value)
+    except ValueError:  # Half a surrogate pair, or an integer too long to print.
+        return exact_json_text(value)
+
+
+def exact_json_text(value: object, default: Callable[[Any], Any] | None = None) -> bytes | None:
+    """`default` is as in `json.dumps`."""
+    check_size(value)
+    text = json.dumps(value, ensure_ascii=False, default=default)
+    # No destination takes half a surrogate pair, so it becomes U+FFFD.
+    compact = _encode(json.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")))
+    return None if compact == b"null" else compact
 
 
 def state_text(state: object) -> bytes:
     if not isinstance(state, dict):
         raise TypeError(f"a state must be a dict, not {type(state).__name__}")
-    try:
-        text = json.dumps(state).encode()
-    except RecursionError:
-        raise ValueError(_TOO_DEEP) from None
-    if len(text) >= STATE_BYTES_MAX:
-        raise ValueError(f"the state is past the limit of {STATE_BYTES_MAX >> 20} MB; keep only cursors in it")
-    _check_depth(text)
+    if _least_size(state) >= STATE_BYTES_MAX or len(text := json.dumps(state).encode()) >= STATE_BYTES_MAX:
+        raise ValueError(_STATE_TOO_LARGE)
     return text
 
 
-def _by_the_standard_library(value: object) -> bytes:
-    try:
-        text = json.dumps(value, ensure_ascii=False)
-    except RecursionError:
-        raise ValueError(_TOO_DEEP) from None
-    # No destination takes half a surrogate pair, so it becomes U+FFFD.
-    return _encode(json.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")))
+def check_size(value: object) -> None:
+    """Refuses a value that holds itself, or whose text would be too deep or too long, without writing that text."""
+    if _least_size(value) >= ROW_BYTES_MAX:
+        raise ValueError(f"the value, written out, {ROW_TOO_LARGE}")
 
 
-def _check_depth(text: bytes) -> None:
-    if text.count(b"[") + text.count(b"{") <= JSON_DEPTH_MAX:
-        return
-    brackets = _NOT_BRACKETS.sub(b"", text).translate(_ONE_KIND_OF_BRACKET)
-    for _ in range(JSON_DEPTH_MAX):
-        brackets = brackets.replace(b"[]", b"")
-        if not brackets:
-            return
-    raise ValueError(_TOO_DEEP)
+def _least_size(value: object) -> int:
+    """Its text has at least this many bytes. A container that it holds many times is measured only once."""
+    known: dict[int, tuple[int, int] | None] = {}
+
+    def size_and_depth(items: Any, level: int) -> tuple[int, int]:
+        known[id(items)] = None
+        size, depth = len(items) + 1, 0
+        for item in (*items, *items.values()) if isinstance(items, dict) else items:
+            if isinstance(item, str | bytes):
+                size += len(item) + 2
+            elif isinstance(item, int):
+                size += item.bit_length() // 4 + 1
+            elif not isinstance(item, CONTAINERS):
+                size += len("0.0")
+            elif level == JSON_DEPTH_MAX:
+                raise ValueError(_TOO_DEEP)
+            elif measured := known[id(item)] if id(item) in known else size_and_depth(item, level + 1):
+                size, depth = size + measured[0], max(depth, measured[1])
+            else:
+                raise ValueError("the value holds itself, so it has no end; remove the circular reference")
+        if level + depth > JSON_DEPTH_MAX:
+            raise ValueError(_TOO_DEEP)
+        known[id(items)] = size, depth + 1
+        return size, depth + 1
+
+    if isinstance(value, CONTAINERS):
+        return size_and_depth(value, 1)[0]
+    return len(value) if isinstance(value, str) else 0

@@ -1,106 +1,134 @@
-"""Turns a row's dict into checked cells. This is the only work that is done for each row in Python."""
+"""Checks a row, and sorts its cells by kind. This is the only work that is done for each value in Python."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from oplog.model import COLUMNS_MAX, ROW_BYTES_MAX, ColumnType, RowOperation, SourceTable
-from oplog.sink.cells import Cells, Head
-from oplog.sink.row_compiler import Take, compile_take
-from oplog.sink.values import ABSENT, CELL_BYTES, FIXED_SIZE, ROW_TOO_LARGE, Cell, Check, check_for, plain_text, size_of
+import msgspec
 
-# Compiling costs about as much as checking this many rows one cell at a time.
-_ROWS_BEFORE_COMPILING = 60
-# A row that gives at most this share of so many columns is sparse: it is kept as a dict, and costs by what it gives.
-_SPARSE_SHARE_MAX = 1 / 4
-_SPARSE_FROM_COLUMNS = 16
-# Its lanes still have a place for every column. Charging it this part of them keeps a frame within 32 MB or so.
-_SHARE_OF_LANES_CHARGED = 1 / 16
+from oplog.log.cells import KINDS, tag_of
+from oplog.model import COLUMNS_MAX, ROW_BYTES_MAX, ColumnType, Declaration, RowOperation, SourceTable
+from oplog.sink.cells import CELL_BYTES, Cells, Head, WholeFloat
+from oplog.sink.json_text import ROW_TOO_LARGE
+from oplog.sink.mending import Mended, Mendings
+from oplog.sink.values import plain_text, rule_for
+
+# Gives a row as it waits in the buffer, and about how many bytes it has.
+Take = Callable[[Any], tuple[Cells, int]]
+CHECK_ERRORS = (TypeError, ValueError, AttributeError, OverflowError)
+
+# A row has a place in every lane, however few columns it gives. This charge keeps a frame's lanes near 32 MB.
+_BYTES_A_LANE = 0.5
+
+
+class Column:
+    """A column's rule, and its tag for each kind of cell. They are slots because those are the fastest to read."""
+
+    __slots__ = ("binary", "bool", "check", "declared", "float", "int", "json", "null", "own_types", "text", "whole")
+
+    def __init__(self, number: int, declared: ColumnType | None, is_key: bool) -> None:
+        self.declared = declared
+        self.check, self.own_types = rule_for(declared, is_key)
+        self.null, self.bool, self.int, self.float, self.whole, self.text, self.json, self.binary = (
+            tag_of(number, kind) for kind in KINDS
+        )
 
 
 class Layout:
-    """The columns that one kind of operation has given one table in this run, in the order first seen."""
+    """The columns that one kind of operation has given one table in this run, numbered in the order first seen."""
 
-    def __init__(
-        self, number: int, table: SourceTable, operation: RowOperation, declared: Mapping[str, ColumnType]
-    ) -> None:
-        self.table = table
+    def __init__(self, number: int, declaration: Declaration, operation: RowOperation, mendings: Mendings) -> None:
+        self.table = declaration.table
         self.operation = operation
-        self.places: dict[str, int] = {}
-        # Whatever this raises, `take_exactly` has the last word.
-        self.take_quickly: Take = self._take_sparse
-        self._declared = declared
-        self._head, self._sparse_head = Head(number, 1), Head(number, 2, is_sparse=True)
-        self._checks: dict[str, Check | None] = {}  # None if the column is undeclared.
-        self._sparse_max = self._lanes_charge_bytes = 0
-        self._compiled_columns = 0
-        self._rows_since_compiling = 0
+        self.head = Head(number)
+        # It raises KeyError for a new column. It is replaced by a faster one while all the rows are alike.
+        self.take_quickly: Take = self.take_any
+        self.columns: dict[str, Column] = {}
+        self._declaration = declaration
+        self._mendings = mendings
+        self._lanes_bytes = 0
+        self._packed_names: tuple[int, bytes] = (0, msgspec.msgpack.encode([]))
 
     @property
-    def columns(self) -> dict[str, bool]:
-        """Whether each is declared. Another thread may be adding one."""
-        return {name: name in self._declared for name in list(self.places)}
+    def packed_names(self) -> bytes:
+        if self._packed_names[0] != len(self.columns):
+            names = list(self.columns)  # Another thread may be adding one.
+            self._packed_names = len(names), msgspec.msgpack.encode(names)
+        return self._packed_names[1]
 
     def take_exactly(self, row: Mapping[Any, Any]) -> tuple[Cells, int]:
-        """Checks one cell at a time, and takes on new columns. A refused row changes nothing."""
-        checked, size = [], 0
-        for name, value in row.items():
-            checked.append((name, cell := None if value is None else self._check(name, value)))
-            if (size := size + size_of(cell)) >= ROW_BYTES_MAX:
-                raise ValueError(f"a row of table {self.table} {ROW_TOO_LARGE}")
-        given = {_column_name(name): cell for name, cell in checked}
-        if new_names := [name for name in given if name not in self.places]:
-            self._add_columns(new_names)
-        if 0 < len(given) <= self._sparse_max:
-            return (self._sparse_head, given), size + CELL_BYTES * len(given) + self._lanes_charge_bytes
-        cells: list[Any] = [self._head] + [ABSENT] * len(self.places)
-        for name, cell in given.items():
-            cells[self.places[name]] = cell
-        if self._compiled_columns < len(self.places):
-            self._rows_since_compiling += 1
-            if self._rows_since_compiling >= _ROWS_BEFORE_COMPILING:
-                self._compile()
-        return cells, size + CELL_BYTES * len(self.places)
-
-    def _take_sparse(self, row: Any) -> tuple[Cells, int]:
-        if not 0 < len(row) <= self._sparse_max:
-            raise LookupError
-        cells, checks = {**row}, self._checks
-        size = CELL_BYTES * len(cells) + self._lanes_charge_bytes
-        for name, value in cells.items():
-            check = checks[name]
-            if value is None or (check is None and type(value) in FIXED_SIZE):
-                continue
-            if check is None and type(value) is str and value.isascii():
-                size += len(value)
-            else:
-                cells[name] = cell = (check or check_for(None))(value)
-                size += size_of(cell)
-        return (self._sparse_head, cells), size
-
-    def _add_columns(self, names: list[str]) -> None:
-        if (count := len(self.places) + len(names)) > COLUMNS_MAX:
+        """Only one thread at a time may call this. A refused row adds no column."""
+        given = {_column_name(name): value for name, value in row.items()}
+        new_names = [name for name in given if name not in self.columns]
+        if len(self.columns) + len(new_names) > COLUMNS_MAX:
             raise ValueError(f"table {self.table} would pass the limit of {COLUMNS_MAX:,} columns; use a JSON column")
-        for name in names:
-            self.places[name] = len(self.places) + 1
-            self._checks[name] = check_for(self._declared[name]) if name in self._declared else None
-        self._head = Head(self._head.layout, 1 + count)
-        if count >= _SPARSE_FROM_COLUMNS:
-            self._sparse_max = int(_SPARSE_SHARE_MAX * count)
-            self._lanes_charge_bytes = int(_SHARE_OF_LANES_CHARGED * CELL_BYTES * count)
+        types = self._declaration.columns
+        new = {name: Column(n, types.get(name), False) for n, name in enumerate(new_names, len(self.columns))}
+        taken = self.take_any(given, {name: new.get(name) or self.columns[name] for name in given})
+        self.columns.update(new)
+        self._lanes_bytes = int(_BYTES_A_LANE * len(self.columns))
+        return taken
 
-    def _compile(self) -> None:
-        types = {name: self._declared.get(name) for name in self.places}
-        self.take_quickly = compile_take(self._head, types, self._sparse_max, self._take_sparse)
-        self._compiled_columns, self._rows_since_compiling = len(self.places), 0
+    def take_any(self, row: Any, columns: dict[str, Column] | None = None) -> tuple[Cells, int]:
+        """One flat loop, since a call for each value would double its time."""
+        columns = columns or self.columns
+        tags: list[int] = []
+        integers: list[int] = []
+        floats: list[float] = []
+        blobs: list[bytes | bytearray] = []
+        mended: tuple[tuple[str, Mended], ...] = ()
+        size = 0
+        # Some other mappings give one name twice.
+        for name, value in (row if type(row) is dict else dict(row.items())).items():
+            column = columns[name]
+            if value is None:
+                tags.append(column.null)
+                continue
+            try:
+                kind = type(value)
+                if kind not in column.own_types or (kind is int and value.bit_length() > 63):
+                    cell: Any = column.check(value)
+                    if type(cell) is Mended:
+                        mended += ((name, cell),)
+                        cell = cell.cell
+                    kind = type(cell)
+                else:
+                    cell = value
+                if kind is str:
+                    tags.append(column.text)
+                    cell = cell.encode()
+                elif kind is int or kind is bool:
+                    tags.append(column.int if kind is int else column.bool)
+                    integers.append(cell)
+                    continue
+                elif kind is float or kind is WholeFloat:
+                    tags.append(column.float if kind is float else column.whole)
+                    floats.append(cell)
+                    continue
+                elif cell is None:
+                    tags.append(column.null)
+                    continue
+                else:
+                    tags.append(column.json if kind is bytes else column.binary)
+            except CHECK_ERRORS as error:
+                name_the_column(error, self.table, name, column.declared)
+                raise
+            blobs.append(cell)
+            size += len(cell)
+            if size >= ROW_BYTES_MAX:
+                raise ValueError(f"a row of table {self.table}, at its column {name!r}, {ROW_TOO_LARGE}")
+        if mended:
+            self._mendings.add(self.table, mended)
+        return (self.head, tags, integers, floats, blobs), size + CELL_BYTES * (len(tags) + 1) + self._lanes_bytes
 
-    def _check(self, name: Any, value: Any) -> Cell:
-        declared = self._declared.get(name.decode(errors="replace") if isinstance(name, bytes) else name)
-        try:
-            return check_for(declared)(value)
-        except (TypeError, ValueError, AttributeError, OverflowError) as error:
-            error.args = (f"column {name!r} of table {self.table} ({declared or 'undeclared'}): {error}",)
-            vars(error)["column"] = str(name)
-            raise
+
+def name_the_column(error: Exception, table: SourceTable, name: str, declared: ColumnType | None) -> None:
+    """The error keeps its type, which is the one that Fivetran's SDK raises."""
+    place = f"column {name!r} of table {table} ({declared or 'undeclared'})"
+    if isinstance(error, UnicodeEncodeError):  # Its message is made from its fields.
+        error.reason = f"{error.reason} in {place}"
+    else:
+        error.args = (f"{place}: {error}",)
+    vars(error)["column"] = str(name)
 
 
 def _column_name(name: object) -> str:

@@ -5,10 +5,12 @@ import math
 import reprlib
 from collections.abc import Mapping
 from itertools import islice
+from typing import Any
 
 from oplog.log.records import CallRefused
 from oplog.masking import Mask
 from oplog.sink.failure import called_from, describe
+from oplog.sink.json_text import CONTAINERS
 from oplog.words import shortened
 
 _COLUMNS_MAX = 100
@@ -41,6 +43,12 @@ class _Generous(reprlib.Repr):
     def __init__(self) -> None:
         super().__init__()
         self.maxstring = self.maxother = _TEXT_CHARACTERS_MAX
+        self.maxlevel = 3
+
+    def repr_instance(self, value: Any, level: int) -> str:
+        """The `repr` of a subclass of a container would write all of it out, however long that takes."""
+        base = next((container for container in CONTAINERS if isinstance(value, container)), None)
+        return super().repr_instance(value, level) if base is None else self.repr1(base(value), level)
 
     def repr_bytes(self, data: bytes, level: int) -> str:
         return f"<{len(data)} bytes>"

@@ -1,129 +1,92 @@
-"""Turns buffered rows of cells into lanes."""
+"""Turns one layout's buffered rows into a frame: uniform rows into lanes, and any others into cells."""
 
-import struct
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from decimal import Decimal
-from itertools import accumulate, compress, repeat
-from operator import is_, is_not
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
+import msgspec
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from oplog.log.lanes import lane_type
-from oplog.sink.cells import Cells, rows_in, shared_head
-from oplog.sink.values import ABSENT, Absent
-
-_KERNELS_FROM_ROWS = 100
-_BINARY_DIGITS = bytes.maketrans(b"\0\1", b"01")
-# For each type of cell, its kind of lane, and what stands in that lane's buffer where a cell is of another.
-_KINDS: dict[type, tuple[str, Any]] = {
-    type(None): ("null", None),
-    bool: ("bool", False),
-    int: ("int", 0),
-    float: ("float", 0.0),
-    str: ("text", ""),
-    bytes: ("json", b""),
-    bytearray: ("binary", b""),
-}
-
-_Lanes = Iterable[tuple[str, pa.Array]]
-
-
-def lanes_of(columns: Mapping[str, bool], cells: Cells, row_count: int) -> dict[str, pa.Array]:
-    """`columns` are the layout's, and say which are declared."""
-    head = shared_head(cells)
-    if head and not head.is_sparse:
-        places = zip(range(1, head.width), columns.items(), strict=False)
-        by_column = {name: _split(cells[place :: head.width], is_declared) for place, (name, is_declared) in places}
-    else:
-        by_column = _of_uneven_rows(columns, cells, row_count)
-    return {f"{kind}:{name}": array for name, lanes in by_column.items() for kind, array in lanes}
+from oplog.arrow import arange
+from oplog.log import lanes
+from oplog.log.cells import LANE_TYPES, VALUES_IN, Body, array_of, blob_array, column_and_kind, pack, tag_of
+from oplog.sink.cells import Cells, Head, rows_in
+from oplog.sink.layout import Layout
 
 
 def seq_lane(seqs: Sequence[int]) -> pa.Array:
-    return pa.arange(seqs.start, seqs.stop) if isinstance(seqs, range) else _array(int, seqs, None)
+    return arange(seqs.start, seqs.stop) if isinstance(seqs, range) else array_of(pack(seqs, pa.int64()), pa.int64())
 
 
-def _of_uneven_rows(columns: Mapping[str, bool], cells: Cells, row_count: int) -> dict[str, _Lanes]:
-    """Some may be sparse, or have come before a column that others have. The cost follows the cells that are there."""
-    gathered: dict[str, tuple[list[Any], bytearray]] = {name: ([], bytearray(row_count)) for name in columns}
-    for number, (head, *row) in enumerate(rows_in(cells)):
-        for name, cell in row[0].items() if head.is_sparse else zip(columns, row, strict=False):
-            if cell is not ABSENT:
-                given, is_there = gathered[name]
-                given.append(cell)
-                is_there[number] = True
-    return {name: _spread(_split(given, columns[name]), there) for name, (given, there) in gathered.items() if given}
+def as_lanes(layout: Layout, tags: Sequence[int], seqs: Sequence[int], cells: Cells) -> lanes.EncodedRows:
+    """Every row is uniform, with these tags."""
+    names = list(layout.columns)
+    own_lanes = {
+        f"{kind}:{names[column]}": _lane(kind, cells[place :: len(tags) + 1])
+        for place, (column, kind) in enumerate(map(column_and_kind, tags), 1)
+    }
+    return lanes.encode(layout.table, layout.operation, seq_lane(seqs), own_lanes)
 
 
-def _split(cells: Sequence[Any], is_declared: bool) -> _Lanes:
-    if is_declared and cells[0] is not None and cells[0] is not ABSENT:
-        with suppress(TypeError, struct.error):  # Its cells are of one kind, so only None or an absence fails this.
-            return [_lane(type(cells[0]), cells, None)]
-    try:
-        return list(_by_kind(cells))
-    except struct.error:  # An integer past 64 bits can only be text. Decimal prints one of any length.
-        return list(_by_kind([str(Decimal(c)) if type(c) is int and not -(2**63) <= c < 2**63 else c for c in cells]))
+def as_cells(layout: Layout, seqs: Sequence[int], cells: Cells) -> lanes.EncodedRows:
+    """No row is uniform."""
+    tags_by_row, *values_by_row = (cells[place :: layout.head.width] for place in range(1, layout.head.width))
+    tags, integers, floats, blobs = (list(chain.from_iterable(lists)) for lists in (tags_by_row, *values_by_row))
+    names = layout.packed_names
+    if len(tags) < len(layout.columns):
+        names, tags = _with_only_their_names(tags, list(layout.columns))
+    body = Body(
+        names=names,
+        seqs=pack(seqs, pa.int64()),
+        cells_in_row=_lengths(tags_by_row),
+        tags=pack(tags, pa.int32()),
+        integers=pack(integers, pa.int64()),
+        floats=pack(floats, pa.float64()),
+        blob_lengths=_lengths(blobs),
+        blobs=b"".join(blobs),
+    )
+    return lanes.encode_cells(layout.table, layout.operation, body)
 
 
-def _by_kind(cells: Sequence[Any]) -> Iterator[tuple[str, pa.Array]]:
-    types = set(map(type, cells))
-    if len(types) == 1 and cells[0] is not None and cells[0] is not ABSENT:
-        yield _lane(type(cells[0]), cells, None)
-        return
-    if Absent in types and len(cells) >= _KERNELS_FROM_ROWS:
-        is_there = bytes(map(is_not, cells, repeat(ABSENT)))
-        yield from _spread(_by_kind(list(compress(cells, is_there))), is_there)
-        return
-    type_of_each = list(map(type, cells))
-    for cell_type, (kind, filler) in _KINDS.items():
-        if cell_type in types:
-            valid = _bitmap(map(is_, type_of_each, repeat(cell_type)))
-            if kind == "null":
-                yield kind, pa.Array.from_buffers(pa.bool_(), len(cells), [valid, valid])
-            else:
-                yield _lane(cell_type, [c if type(c) is cell_type else filler for c in cells], valid)
+def without_uniform_rows(head: Head, cells: Cells) -> Cells:
+    """The same rows, with the cells of the uniform ones sorted by kind under `head`, as the others' are."""
+    sorted_rows: list[Any] = []
+    places: dict[Head, list[list[int]]] = {}
+    for row in rows_in(cells):
+        if row[0] is head:
+            sorted_rows += row
+            continue
+        if row[0] not in places:
+            lists = [VALUES_IN[column_and_kind(tag)[1]] for tag in row[0].tags]
+            places[row[0]] = [
+                [place for place, own in enumerate(lists, 1) if own == wanted]
+                for wanted in ("integers", "floats", "blobs")
+            ]
+        integers, floats, blobs = ([row[place] for place in own] for own in places[row[0]])
+        blobs = [blob.encode() if type(blob) is str else blob for blob in blobs]
+        sorted_rows += head, list(row[0].tags), integers, floats, blobs
+    return sorted_rows
 
 
-def _spread(lanes: _Lanes, is_there: bytes | bytearray) -> _Lanes:
-    """From lanes of just the cells that are there, to lanes of every row."""
-    if 0 not in is_there:
-        return lanes
-    count, mask = len(is_there), pa.Array.from_buffers(pa.bool_(), len(is_there), [None, _bitmap(is_there)])
-    places = pc.replace_with_mask(pa.nulls(count, pa.int64()), mask, pa.arange(0, mask.true_count))
-    return [(kind, lane.take(places)) for kind, lane in lanes]
+def _with_only_their_names(tags: list[int], names: list[str]) -> tuple[bytes, list[int]]:
+    """A few cells of a very wide table should not carry the names of all its columns."""
+    numbers: dict[str, int] = {}
+    places = map(column_and_kind, tags)
+    renumbered = [tag_of(numbers.setdefault(names[column], len(numbers)), kind) for column, kind in places]
+    return msgspec.msgpack.encode(list(numbers)), renumbered
 
 
-def _lane(cell_type: type, cells: Sequence[Any], valid: pa.Buffer | None) -> tuple[str, pa.Array]:
-    return _KINDS[cell_type][0], _array(cell_type, cells, valid)
+def _lane(kind: str, cells: Sequence[Any]) -> pa.Array:
+    if kind in ("null", "bool"):
+        flags = b"\1" * len(cells) if kind == "null" else bytes(cells)
+        return array_of(flags, pa.uint8()).cast(pa.bool_())
+    if VALUES_IN[kind] != "blobs":
+        return array_of(pack(cells, LANE_TYPES[kind]), LANE_TYPES[kind])
+    if kind == "text" and (text := "".join(cells)).isascii():
+        return blob_array(_lengths(cells), text.encode()).view(pa.string())
+    blobs = list(map(str.encode, cells)) if kind == "text" else cells
+    return blob_array(_lengths(blobs), b"".join(blobs)).view(LANE_TYPES[kind])
 
 
-def _array(cell_type: type, cells: Sequence[Any], valid: pa.Buffer | None) -> pa.Array:
-    """Built from buffers, because `pyarrow.array` imports pandas, which would double the time of a short run."""
-    count = len(cells)
-    if cell_type is bool:
-        buffers = [_bitmap(cells)]
-    elif cell_type is int or cell_type is float:
-        buffers = [pa.py_buffer(struct.pack(f"{count}{'q' if cell_type is int else 'd'}", *cells))]
-    else:
-        buffers = _offsets_and_data(cell_type, cells)
-    return pa.Array.from_buffers(lane_type(_KINDS[cell_type][0]), count, [valid, *buffers])
-
-
-def _offsets_and_data(cell_type: type, cells: Sequence[Any]) -> list[pa.Buffer]:
-    if len(cells) > _KERNELS_FROM_ROWS and cell_type is not bytearray:
-        # Arrow finds the ends in half the time that it takes to measure each cell, unless a cell holds NUL.
-        joined = "\0".join(cells).encode() if cell_type is str else b"\0".join(cells)
-        whole = pa.Array.from_buffers(pa.binary(), 1, [None, *_offsets_and_data(bytes, [joined])])
-        if len(pieces := pc.split_pattern(whole, "\0").values) == len(cells):
-            return list(pieces.buffers()[1:])
-    encoded = list(map(str.encode, cells)) if cell_type is str else cells
-    offsets = struct.pack(f"{len(cells) + 1}i", 0, *accumulate(map(len, encoded)))
-    return [pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-
-
-def _bitmap(flags: Iterable[int]) -> pa.Buffer:
-    digits = bytes(flags).translate(_BINARY_DIGITS)
-    return pa.py_buffer(int(digits[::-1], 2).to_bytes((len(digits) + 7) // 8, "little"))
+def _lengths(sized: Iterable[Any]) -> bytes:
+    return pack(list(map(len, sized)), pa.int32())

@@ -1,31 +1,34 @@
-"""The checks made at the call. Each turns an emitted value into a cell, or raises what Fivetran's SDK raises.
+"""The checks made at the call. Each turns a value that is not None into a cell, or raises.
 
-A cell is immutable or ours alone, and its Python type says what it is: `bool`, `int`, `float`, `str`,
-`bytes` for JSON text and `bytearray` for binary. Declared dates, times and decimals are checked `str`.
+What Fivetran's SDK refuses is refused here, with the same type of error. What it would send as garbage is `Mended`,
+or is refused if it has no right form.
 """
 
+import math
 import re
 from collections.abc import Callable
 from datetime import date, datetime, timezone
 from decimal import Decimal, InvalidOperation
-from typing import Any, TypeVar
+from numbers import Number
+from typing import Any, NamedTuple, TypeVar
+from uuid import UUID
 
 from oplog.model import ROW_BYTES_MAX, ColumnType
-from oplog.sink.json_text import json_text
+from oplog.sink import objects
+from oplog.sink.cells import Cell, WholeFloat
+from oplog.sink.json_text import ROW_TOO_LARGE, json_text
+from oplog.sink.mending import Mended
 
-Cell = bool | int | float | str | bytes | bytearray | None
-Check = Callable[[Any], Cell]
-CELL_BYTES = 8
-# In an undeclared column, values of these types are their own cells.
-FIXED_SIZE = frozenset({int, float, bool, type(None)})
-ROW_TOO_LARGE = f"is past the limit of {ROW_BYTES_MAX >> 20} MB a row; send it as a file upload"
-
-
-class Absent:
-    """The cell of a column that a row leaves out, which is not the same as None."""
+Check = Callable[[Any], Cell | Mended]
+INT64 = range(-(2**63), 2**63)
 
 
-ABSENT = Absent()
+class Rule(NamedTuple):
+    """How one column is checked. A value of one of `own_types` is its own cell, if it is valid text or fits 64 bits."""
+
+    check: Check
+    own_types: frozenset[type]
+
 
 # Text that is surely valid and that Arrow reads as it is. Leap days and odd spellings go by way of strptime.
 # Written without `\d`, `{n}` or an optional group, each of which is slower in Python's engine.
@@ -33,25 +36,23 @@ _DAY = r"(?:0[1-9]|1[0-2])-(?:0[1-9]|1[0-9]|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)
 _DATE = rf"[12][0-9][0-9][0-9]-(?:{_DAY})"
 _TIME = r"[T ](?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:\.[0-9]{1,6}|)"
 _ZONE = r"(?:Z|[+-](?:[01][0-9]|2[0-3]):?[0-5][0-9])"
-PLAIN_TEXT = {
-    "NAIVE_DATE": re.compile(_DATE).fullmatch,
-    "NAIVE_DATETIME": re.compile(_DATE + _TIME).fullmatch,
-    "UTC_DATETIME": re.compile(_DATE + _TIME + _ZONE).fullmatch,
-    "DECIMAL": re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+|)").fullmatch,
+PLAIN_PATTERNS = {
+    "NAIVE_DATE": _DATE,
+    "NAIVE_DATETIME": _DATE + _TIME,
+    "UTC_DATETIME": _DATE + _TIME + _ZONE,
+    "DECIMAL": r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+|)",
 }
+PLAIN_TEXT = {name: re.compile(pattern).fullmatch for name, pattern in PLAIN_PATTERNS.items()}
 _DECIMAL_EXPONENT_MAX = 1000
-_NESTED = (dict, list)
-_Sized = TypeVar("_Sized", bound=str | bytes | bytearray)
+_Sized = TypeVar("_Sized", bound=str | bytes | bytearray | memoryview)
+# Common objects whose text is always right, and so needs no second look.
+_TRUSTED_TEXT = frozenset({bool, int, date, datetime, UUID})
 
 
-def check_for(declared: ColumnType | None) -> Check:
-    return _undeclared if declared is None else _CHECKS[declared.name]
-
-
-def size_of(cell: Cell) -> int:
-    if type(cell) is str:
-        return len(cell) if cell.isascii() else len(cell.encode())
-    return len(cell) if isinstance(cell, bytes | bytearray) else 0
+def rule_for(declared: ColumnType | None, is_key: bool) -> Rule:
+    if declared is not None:
+        return _DECLARED[declared.name]
+    return _UNDECLARED_KEY if is_key else _UNDECLARED
 
 
 def plain_text(value: str) -> str:
@@ -69,18 +70,48 @@ def _within_limit(value: _Sized) -> _Sized:
     return value
 
 
-def _undeclared(value: Any) -> Cell:
-    if isinstance(value, _NESTED):
+def _undeclared(value: Any) -> Cell | Mended:
+    if isinstance(value, (dict, list)):
         return json_text(value)
-    if type(value) is bool or type(value) is int:
+    if type(value) is int:
+        return value if value in INT64 else str(Decimal(value))  # Decimal prints an integer of any length.
+    if type(value) is bool:
         return value
     if isinstance(value, float):
         return float(value)
-    return _binary(value) if isinstance(value, bytes) else _string(value)
+    if isinstance(value, str) or type(value) in _TRUSTED_TEXT:
+        return _string(value)
+    if isinstance(value, objects.BYTES):
+        data = bytearray(_within_limit(value))
+        return data if isinstance(value, bytes) else Mended(data, value, value)
+    if objects.is_array(value):
+        return Mended(objects.array_as_json(value), value, value)
+    return Mended(bool(value), value, value) if objects.is_numpy_bool(value) else _string(value)
 
 
-def _string(value: Any) -> str:
-    return plain_text(value if isinstance(value, str) else str(value))
+def _undeclared_key(value: Any) -> Cell | Mended:
+    if not isinstance(value, float) and objects.is_numpy_number(value):
+        value = float(str(value)) if value.dtype.kind == "f" else int(value)
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
+        return WholeFloat(value)
+    return _undeclared(value)
+
+
+def _string(value: Any) -> Cell | Mended:
+    if isinstance(value, str):
+        return plain_text(value)
+    if type(value) in _TRUSTED_TEXT:
+        return str(value)
+    if isinstance(value, objects.BYTES):
+        try:
+            return Mended(bytes(_within_limit(value)).decode(), value, value)
+        except UnicodeDecodeError:
+            raise TypeError("got bytes that are not UTF-8; decode them, or declare the column BINARY") from None
+    if objects.is_array(value):
+        json = objects.array_as_json(value)
+        return Mended(None if json is None else json.decode(), value, value)
+    text = objects.text_of(value)
+    return Mended(None, value, value) if text is None else plain_text(text)
 
 
 def _xml(value: Any) -> str:
@@ -95,24 +126,41 @@ def _binary(value: Any) -> bytearray:
     return bytearray(_within_limit(value))
 
 
-def _boolean(value: Any) -> bool:
+def _boolean(value: Any) -> Cell | Mended:
     if isinstance(value, int | float):
-        return bool(value)
+        return Mended(None, value, "true") if isinstance(value, float) and math.isnan(value) else bool(value)
     if not isinstance(value, str) or value not in ("0", "1"):
         raise _refusal(value, 'a bool, a number, "0" or "1"')
     return value == "1"
 
 
 def _integer(bits: int) -> Check:
+    limit = 1 << bits - 1
+
     def check(value: Any) -> int:
-        if isinstance(value, float) and not value.is_integer():
-            raise TypeError(f"{value} is not a whole number")
-        number = int(value)
-        if not -(1 << bits - 1) <= number < 1 << bits - 1:
+        number = value if type(value) is int else _whole_number(value)
+        if not -limit <= number < limit:
             raise ValueError(f"{number} does not fit in {bits} bits")
         return number
 
     return check
+
+
+def _whole_number(value: Any) -> int:
+    if isinstance(value, float) and not value.is_integer():
+        raise TypeError(f"{value} is not a whole number")
+    number = int(value)
+    is_exact = value == number
+    # Text is no number to compare with, and `int` has refused its fraction. Other objects may know only `float`.
+    if not is_exact and (isinstance(value, Number) or (hasattr(value, "__float__") and float(value) % 1)):
+        raise TypeError(f"{value} is not a whole number")
+    return number
+
+
+def _float(value: Any) -> float:
+    if isinstance(value, complex):  # numpy would drop the imaginary part.
+        raise _refusal(value, "a real number")
+    return float(value)
 
 
 def _decimal(value: Any) -> str:
@@ -130,14 +178,16 @@ def _decimal(value: Any) -> str:
     return format(number, "f")
 
 
-def _naive_date(value: Any) -> str:
+def _naive_date(value: Any) -> Cell | Mended:
     if type(value) is str and PLAIN_TEXT["NAIVE_DATE"](value):
         return value
     if isinstance(value, str):
         value = datetime.strptime(value, "%Y-%m-%d")
     if not isinstance(value, date):
         raise _refusal(value, "a date, a datetime or YYYY-MM-DD")
-    return date.isoformat(value)
+    text = date.isoformat(value)
+    # pandas.NaT is a datetime, and holds the first day of the year 1.
+    return Mended(None, value, text) if text == "0001-01-01" and objects.text_of(value) is None else text
 
 
 def _naive_datetime(value: Any) -> str:
@@ -167,19 +217,25 @@ def _refusal(value: object, wanted: str) -> TypeError:
     return TypeError(f"got {type(value).__name__}, but it takes {wanted}")
 
 
-_CHECKS: dict[str, Check] = {
-    "BOOLEAN": _boolean,
-    "SHORT": _integer(32),
-    "INT": _integer(32),
-    "LONG": _integer(64),
-    "FLOAT": float,
-    "DOUBLE": float,
-    "DECIMAL": _decimal,
-    "NAIVE_DATE": _naive_date,
-    "NAIVE_DATETIME": _naive_datetime,
-    "UTC_DATETIME": _utc_datetime,
-    "STRING": _string,
-    "XML": _xml,
-    "JSON": json_text,
-    "BINARY": _binary,
+def _rule(check: Check, *own_types: type) -> Rule:
+    return Rule(check, frozenset(own_types))
+
+
+_UNDECLARED = _rule(_undeclared, str, int, float, bool)
+_UNDECLARED_KEY = _rule(_undeclared_key, str, int, bool)
+_DECLARED = {
+    "BOOLEAN": _rule(_boolean, bool),
+    "SHORT": _rule(_integer(32)),
+    "INT": _rule(_integer(32)),
+    "LONG": _rule(_integer(64), int),
+    "FLOAT": _rule(_float, float),
+    "DOUBLE": _rule(_float, float),
+    "DECIMAL": _rule(_decimal),
+    "NAIVE_DATE": _rule(_naive_date),
+    "NAIVE_DATETIME": _rule(_naive_datetime),
+    "UTC_DATETIME": _rule(_utc_datetime),
+    "STRING": _rule(_string, str),
+    "XML": _rule(_xml, str),
+    "JSON": _rule(json_text),
+    "BINARY": _rule(_binary),
 }

@@ -1,10 +1,11 @@
-"""Findings that only the connector's process can see: refused calls, and the states that were checkpointed."""
+"""Findings that only the connector's process can see: refused calls, mended values, and checkpointed states."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from oplog.log.records import CallRefused, Checkpoint, Finding
 from oplog.model import State
+from oplog.sink.mending import MendedColumn
 from replay.findings.tally import Tally
 
 
@@ -26,6 +27,10 @@ class CallWatcher:
             self._has_moved |= self._state not in (None, checkpoint.state)
             self._state = checkpoint.state
             self._checkpoints_with_rows += bool(checkpoint.counts.rows)
+
+    def see_mended(self, columns: Iterable[MendedColumn]) -> None:
+        for mended in columns:
+            self._tally.add("mended_value", mended.table, mended.column, mended.value_count, mended.example)
 
     def fatal_refusal(self, ended_by: BaseException | None) -> CallRefused | None:
         """The refusal that ended the run, if one did."""

@@ -12,6 +12,7 @@ MESSAGES = {
     "undeclared_table": "written but not declared, while a declared table was never written; is one name misspelt?",
     "conflicting_upserts": "one key was upserted with different values in one checkpoint; is the key unique?",
     "swallowed_refusal": "calls were refused, and the connector caught the error; those operations are missing",
+    "mended_value": "stored right here, but Fivetran would store a wrong value; convert it before you deploy",
     "unmatched_update": "updates matched no row, and were ignored",
     "unmatched_delete": "deletes matched no row, and were ignored",
     "merged_names": "different spellings became one name",

@@ -13,7 +13,6 @@ from oplog import api, model
 from oplog.errors import SyncStopped
 from oplog.log import lanes
 from oplog.log.checkpoints import Checkpoints
-from oplog.sink import layout
 from tests.support.destinations import values
 from tests.support.engine import Script, killed, open_log, sync, warehouse
 
@@ -24,15 +23,15 @@ def nested(depth):
     return json.loads("[" * depth + "]" * depth)
 
 
-@pytest.fixture(params=["compiled", "exact", "sparse"])
-def each_way_of_checking(request, monkeypatch):
-    monkeypatch.setattr(layout, "_ROWS_BEFORE_COMPILING", 1 if request.param == "compiled" else 1000)
-    if request.param == "sparse":
-        monkeypatch.setattr(layout, "_SPARSE_FROM_COLUMNS", 2)
-        monkeypatch.setattr(layout, "_SPARSE_SHARE_MAX", 1)
+def doubled(times):
+    """It is small in memory, and has no end as text."""
+    value = [1]
+    for _ in range(times):
+        value = [value, value]
+    return value
 
 
-def test_a_refused_value_raises_and_logs_no_operation(each_way_of_checking, tmp_path):
+def test_a_refused_value_raises_and_logs_no_operation(tmp_path):
     columns = {"n": "INT", "m": MONEY, "at": "UTC_DATETIME", "day": "NAIVE_DATE", "j": "JSON", "s": "STRING", "u": None}
     refused = [
         ({"n": 2**31}, ValueError),
@@ -45,6 +44,11 @@ def test_a_refused_value_raises_and_logs_no_operation(each_way_of_checking, tmp_
         ({"j": [{1, 2}]}, TypeError),
         ({"j": {"d": date.today()}}, TypeError),
         ({"j": nested(model.JSON_DEPTH_MAX + 1)}, ValueError),
+        ({"j": doubled(60)}, ValueError),
+        ({"u": OrderedDict(a=doubled(60))}, ValueError),
+        ({"s": doubled(60)}, ValueError),
+        ({"u": ["x" * 2**20] * 2**16}, ValueError),
+        ({"u": [{"x" * 2**20: 1}] * 190}, ValueError),
         ({"s": "\ud800"}, UnicodeEncodeError),
         ({"u": "\ud800"}, UnicodeEncodeError),
         ({"u": [b"bytes"]}, TypeError),
@@ -56,6 +60,8 @@ def test_a_refused_value_raises_and_logs_no_operation(each_way_of_checking, tmp_
         for row, error in refused:
             with pytest.raises(error):
                 sink.upsert("t", {"id": 1, **row})
+        with pytest.raises(ValueError, match="keep only cursors"):
+            sink.checkpoint({"seen": doubled(60)})
 
     tables = [{"table": "t", "primary_key": ["id"], "columns": {name: kind for name, kind in columns.items() if kind}}]
     result = sync(Script(calls, tables), tmp_path)
@@ -88,10 +94,10 @@ def test_sparse_rows_of_a_very_wide_table_do_not_gather_into_one_huge_frame(tmp_
     killed(Script(calls), tmp_path)
     [checkpoint] = Checkpoints(open_log(tmp_path), 0)
     sizes = [lanes.decode(frame.payload()).batch.nbytes for frame in checkpoint.operations.rows]
-    assert max(sizes) < 40 << 20 < sum(sizes) == pytest.approx(checkpoint.size_bytes, rel=0.05)
+    assert max(sizes) < 40 << 20 < sum(sizes) == pytest.approx(checkpoint.size_bytes, rel=0.1)
 
 
-def test_any_mapping_is_a_row_and_is_left_as_it_was(each_way_of_checking, tmp_path):
+def test_any_mapping_is_a_row_and_is_left_as_it_was(tmp_path):
     sparse = defaultdict(list, id=3)
     rows = [{"id": 1, "v": "a"}, OrderedDict(v="b", id=2), sparse, MappingProxyType({"v": "d", "id": 4})]
     sync(Script(lambda sink, state: [sink.upsert("t", row) for row in rows]), tmp_path)

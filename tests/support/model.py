@@ -248,7 +248,7 @@ class Model:
     def _values(self, row, operation, key, types):
         values = {
             name: None
-            if value is None or (value != value and types.get(name) != "STRING")
+            if value is None or value != value
             else declared(value, types[name])
             if name in types
             else inferred(value, name in key)
