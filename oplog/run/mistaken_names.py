@@ -33,6 +33,9 @@ def refuse_if_mistaken(text: str) -> None:
     if os.path.isdir(path) or text.endswith(("/", os.sep)):
         iceberg, file = shell_command("--to", f"iceberg:{text}"), shell_command("--to", os.path.join(text, "out.db"))
         raise OplogError(f"{text} names a folder. For Iceberg tables in it, write {iceberg}; for DuckDB, {file}.")
+    # Windows turns the name of a device, such as NUL, into a path that starts so.
+    if (os.path.exists(path) and not os.path.isfile(path)) or os.path.abspath(path).startswith("\\\\.\\"):
+        raise OplogError(f"{text} is a device or a pipe, and cannot be a destination. Give {_KINDS}.")
     if (suffix := path.suffix.lower()) in _EXPORTS:
         quoted = text.replace("'", "''")
         command = shell_command("oplog", "sql", f"copy my_table to '{quoted}' (format {_EXPORTS[suffix]})")

@@ -31,6 +31,7 @@ posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX")
         ("Server=db;Pwd=hunter2", "connection string"),
         ("lake/", "--to iceberg:lake/"),
         (".", "names a folder"),
+        (os.devnull, "a device"),
         ("iceberg", "iceberg:DIR"),
     ],
 )
