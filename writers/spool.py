@@ -11,6 +11,8 @@ from weakref import WeakSet, finalize
 
 import pyarrow as pa
 
+# Batches are sized by bytes, never by rows alone: Arrow holds at most 2 GB of text in one array.
+BATCH_BYTES = 32 << 20
 MEMORY_BYTES_MAX = 192 << 20
 _WORTH_A_FILE_BYTES = 1 << 20
 # The spools that are large enough to count against the budget. One that is no longer used drops out by itself.
@@ -55,6 +57,10 @@ class Spool:
         if self._file or (self in _large and sum(spool._held_bytes for spool in _large) > MEMORY_BYTES_MAX):
             self._spill()
 
+    def like(self, batches: Iterable[pa.RecordBatch]) -> "Spool":
+        """Another spool, of other rows with the same columns."""
+        return Spool(self.schema, self._scratch, batches)
+
     def to_arrow(self) -> pa.Table:
         return pa.Table.from_batches(self, self.schema)
 
@@ -87,3 +93,20 @@ class Spool:
                 self._file.seek(offset)
                 message = self._file.read(length)
             yield pa.ipc.read_record_batch(pa.py_buffer(message), self._stored_schema)
+
+
+def in_pieces(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """The same rows, in batches that have one row, or at most twice `BATCH_BYTES`. Each has its own buffers."""
+    if batch.get_total_buffer_size() <= 2 * BATCH_BYTES:
+        yield batch
+        return
+    for piece in _halves(batch):
+        yield pa.RecordBatch.from_arrays([pa.concat_arrays([part]) for part in piece.columns], schema=batch.schema)
+
+
+def _halves(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    if len(batch) < 2 or batch.nbytes <= BATCH_BYTES:
+        yield batch
+    else:
+        yield from _halves(batch[: len(batch) // 2])
+        yield from _halves(batch[len(batch) // 2 :])

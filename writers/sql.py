@@ -8,10 +8,13 @@ from uuid import uuid4
 import duckdb
 import pyarrow as pa
 
+from writers.spool import BATCH_BYTES, in_pieces
+
 Connection = duckdb.DuckDBPyConnection
 BATCH_ROWS = 32_768
-# A batch holds at most 2 GB of text, so rows of unknown size come in fewer.
+# Rows of unknown size are fetched a few at a time, and wide ones fewer still.
 _UNSIZED_BATCH_ROWS = 4096
+_BYTES_A_CELL = 8
 
 
 def connect(scratch: Path, memory_limit: str | None = None) -> Connection:
@@ -47,10 +50,13 @@ def _forget(connection: Connection, name: str) -> None:
 def batches(
     connection: Connection, query: str, schema: pa.Schema, rows: int = _UNSIZED_BATCH_ROWS
 ) -> Iterator[pa.RecordBatch]:
-    """Streams a query's result, with the names and types of `schema`."""
-    for batch in connection.sql(query).arrow(rows):
-        columns = [column.cast(field.type) for column, field in zip(batch.columns, schema, strict=True)]
-        yield pa.RecordBatch.from_arrays(columns, schema=schema)
+    """Streams a query's result, with the names and types of `schema`, in batches of a bounded number of bytes."""
+    connection.execute("set arrow_large_buffer_size = true")  # Otherwise 2 GB of text in one fetch is an error.
+    rows = max(min(rows, BATCH_BYTES // (_BYTES_A_CELL * len(schema))), 1)
+    for fetched in connection.sql(query).arrow(rows):
+        for batch in in_pieces(fetched):
+            columns = [column.cast(field.type) for column, field in zip(batch.columns, schema, strict=True)]
+            yield pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
 def identifier(*parts: str) -> str:

@@ -11,12 +11,14 @@ from itertools import chain
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from oplog.arrow import arange, concat_batches
 from oplog.model import DELETED, SYNCED
 from replay.fold.staging import Staging
 from replay.fold.workspace import Workspace
 from writers.spool import Spool
 
-_PART_BYTES = 64 << 20
+_PART_BYTES = 32 << 20
+_BYTES_A_CELL = 8
 
 
 def merge(workspace: Workspace, staged: Staging, stored: Spool) -> Spool:
@@ -30,13 +32,21 @@ def merge(workspace: Workspace, staged: Staging, stored: Spool) -> Spool:
         if addresses.null_count:
             rows, addresses = rows.filter(addresses.is_valid()), addresses.drop_null()
         while part is not None:
-            if count := bisect_left(part["base"], end, key=lambda base: base.as_py()):
+            if count := _count_below(part["base"], end):
                 rows, part = _patched(staged, rows, addresses, part[:count]), part[count:]
             if len(part):
                 break
-            part = next(parts, None)
+            if (part := next(parts, None)) is not None:
+                # Patches may make rows far larger, so those that are finished leave before the next part comes.
+                finished = _count_below(addresses, part["base"][0].as_py())
+                merged.append(rows[:finished])
+                rows, addresses = rows[finished:], addresses[finished:]
         merged.append(rows)
     return merged
+
+
+def _count_below(rising: pa.Array, limit: int) -> int:
+    return bisect_left(rising, limit, key=lambda number: number.as_py())
 
 
 def _base_addresses(workspace: Workspace, staged: Staging, stored: Spool) -> pa.Array:
@@ -52,7 +62,7 @@ def _base_addresses(workspace: Workspace, staged: Staging, stored: Spool) -> pa.
         ([*batch.select(staged.shape.key).columns, pa.repeat(0, len(batch))] for batch in stored),
         (batch.select(with_seq).columns for batch in staged.patches),
     ):
-        addresses = pa.arange(len(keys), len(keys) + len(columns[0]))
+        addresses = arange(len(keys), len(keys) + len(columns[0]))
         keys.append(pa.RecordBatch.from_arrays([*columns, addresses], schema=schema))
     query = f"""
         select case when {seq} >= base_seq then base end from operations left join (
@@ -74,18 +84,38 @@ def _patches_by_base(workspace: Workspace, staged: Staging, bases: pa.Array) -> 
     if bases.null_count == len(bases):
         return
     patches, schema = staged.patches, staged.patches.schema.append(pa.field("base", pa.int64()))
-    seqs = pa.chunked_array([batch[staged.seq] for batch in patches])
-    order = pc.sort_indices(pa.table({"base": bases, "seq": seqs}), [("base", "ascending"), ("seq", "ascending")])
-    part_rows = max(len(patches) * _PART_BYTES // patches.size_bytes, 1)
-    part_of = pc.divide(pc.sort_indices(order).cast(pa.int64()), part_rows)
-    parts, end = [Spool(schema, workspace.scratch) for _ in range(0, len(bases) - bases.null_count, part_rows)], 0
+    part_of = _part_numbers(staged, bases)
+    parts, end = {number: Spool(schema, workspace.scratch) for number in sorted(_distinct(part_of))}, 0
     for batch in patches:
         own, end = slice(end, end + len(batch)), end + len(batch)
         with_base = pa.RecordBatch.from_arrays([*batch.columns, bases[own]], schema=schema)
-        for number, part in enumerate(parts):
-            part.append(with_base.filter(pc.and_(pc.equal(part_of[own], number), bases[own].is_valid())))
-    while parts:
-        yield pa.concat_batches(parts.pop(0)).sort_by([("base", "ascending"), (staged.seq, "descending")])
+        for number in _distinct(part_of[own]):
+            parts[number].append(with_base.filter(pc.equal(part_of[own], number)))
+    for number in list(parts):
+        yield concat_batches(parts.pop(number)).sort_by([("base", "ascending"), (staged.seq, "descending")])
+
+
+def _part_numbers(staged: Staging, bases: pa.Array) -> pa.Array:
+    """For each patch, its part: a stretch of `_PART_BYTES` in the order of base and seq. Null if it has no base."""
+    patches, first_part = staged.patches, pc.multiply(bases, 0)
+    if patches.size_bytes + _BYTES_A_CELL * len(patches) * len(patches.schema) <= _PART_BYTES:
+        return first_part
+    seqs = pa.chunked_array([batch[staged.seq] for batch in patches])
+    order = pc.sort_indices(pa.table({"base": bases, "seq": seqs}), [("base", "ascending"), ("seq", "ascending")])
+    ends = pc.cumulative_sum(pa.concat_arrays([_row_bytes(batch) for batch in patches]).take(order))
+    return pc.add(pc.divide(ends, _PART_BYTES).take(pc.sort_indices(order)), first_part)
+
+
+def _row_bytes(batch: pa.RecordBatch) -> pa.Array:
+    sizes = pa.repeat(_BYTES_A_CELL * batch.num_columns, len(batch))
+    for values in batch.columns:
+        if values.type in (pa.string(), pa.binary()) and values.null_count < len(values):
+            sizes = pc.add(sizes, pc.binary_length(values).fill_null(0))
+    return sizes
+
+
+def _distinct(numbers: pa.Array) -> list[int]:
+    return list(pc.unique(numbers).drop_null().to_pylist())
 
 
 def _patched(staged: Staging, rows: pa.RecordBatch, addresses: pa.Array, patches: pa.RecordBatch) -> pa.RecordBatch:

@@ -11,10 +11,9 @@ import pyarrow as pa
 
 from oplog.errors import Unavailable
 from writers import sql
-from writers.spool import Spool
+from writers.spool import BATCH_BYTES, Spool
 
 _MEMORY_LIMIT = "700MB"
-_BATCH_BYTES = 32 << 20
 
 
 class Workspace:
@@ -24,7 +23,7 @@ class Workspace:
         self.scratch = scratch
 
     def rows(self, query: str, schema: pa.Schema, row_bytes: int, **tables: Any) -> Spool:
-        batch_rows = max(1, min(sql.BATCH_ROWS, _BATCH_BYTES // max(row_bytes, 1)))
+        batch_rows = max(1, min(sql.BATCH_ROWS, BATCH_BYTES // max(row_bytes, 1)))
         with self._scanning(tables):
             return Spool(schema, self.scratch, sql.batches(self._connection, query, schema, batch_rows))
 

@@ -2,7 +2,8 @@
 
 from oplog.model import SYNCED, Position, TableName
 from writers.authorship import contents_after
-from writers.duckdb.tables import DATABASE, OWN_SCHEMA, Tables, qualified
+from writers.duckdb.spelling import DATABASE, OWN_SCHEMA, qualified
+from writers.duckdb.tables import Tables
 from writers.protocol import ChangeSet, Contents
 from writers.sql import identifier, literal
 

@@ -1,46 +1,36 @@
 """The tables of an open DuckDB file: their shapes, and the SQL that reads and changes them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from oplog import model
 from oplog.errors import Unloadable
-from oplog.model import ColumnType, TableName
+from oplog.model import TableName
 from writers import sql
+from writers.duckdb import large_rows
+from writers.duckdb.additions import Additions, refresh_views
+from writers.duckdb.spelling import (
+    DATABASE,
+    OWN_SCHEMA,
+    column_list,
+    has_one_of_keys,
+    logical_type,
+    primary_key,
+    qualified,
+    sql_type,
+)
 from writers.protocol import Shape, TableChange
 from writers.spool import Spool
 from writers.sql import identifier, literal
 
-# Names always have three parts, or a schema that is named like the database would be ambiguous.
-DATABASE = "destination"
-OWN_SCHEMA = "_oplog"
-
-_SQL_TYPES = {
-    model.BOOLEAN: "BOOLEAN",
-    model.SHORT: "SMALLINT",
-    model.INT: "INTEGER",
-    model.LONG: "BIGINT",
-    model.FLOAT: "FLOAT",
-    model.DOUBLE: "DOUBLE",
-    model.NAIVE_DATE: "DATE",
-    model.NAIVE_DATETIME: "TIMESTAMP",
-    model.UTC_DATETIME: "TIMESTAMP WITH TIME ZONE",
-    model.STRING: "VARCHAR",
-    model.JSON: "JSON",
-    model.BINARY: "BLOB",
-}
-_LOGICAL_TYPES = {name: kind for kind, name in _SQL_TYPES.items()}
 # From this many rows, indexing the key after the insert beats indexing it row by row.
 _KEY_AFTERWARDS_ROWS_MIN = 50_000
 # Each time DuckDB empties its write-ahead log, it writes every table's last row group anew, at up to 1 MB a column.
 # So that log may grow to about as much, between DuckDB's own default and what we can spare of memory.
 _WAL_MEGABYTES_MIN, _WAL_MEGABYTES_MAX = 16, 256
-
-
-def qualified(table: TableName) -> str:
-    return identifier(DATABASE, *table)
 
 
 def check_names(change: TableChange) -> None:
@@ -60,24 +50,30 @@ class Tables:
         self._shapes: dict[TableName, Shape] = {}
         self._written_columns: dict[TableName, int] = {}
         self._highest_keys: dict[TableName, int | None] = {}
+        self._with_small_rows: set[TableName] = set()
+        self._reshaped: set[TableName] = set()
+        # Merging row groups gains nothing where rows go into the last one, and undoes what `large_rows` arranges.
+        connection.execute("set max_vacuum_tasks = 0")
 
     def shape(self, table: TableName) -> Shape | None:
         if table in self.names and table not in self._shapes:
             query = f"select name, type, pk from pragma_table_info({literal(qualified(table))})"
             columns = self.connection.execute(query).fetchall()
-            types = {name: _logical_type(table, name, sql_type) for name, sql_type, _ in columns}
+            types = {name: logical_type(table, name, spelled) for name, spelled, _ in columns}
             self._shapes[table] = Shape(types, tuple(name for name, _, is_key in columns if is_key))
         return self._shapes.get(table)
 
     def read(self, table: TableName, keys: Spool | None) -> Iterator[pa.RecordBatch]:
         shape = self.shape(table)
         assert shape
-        query = f"select stored.* from {qualified(table)} as stored"
-        if keys is None:
-            yield from sql.batches(self.connection, query, shape.arrow_schema)
-            return
-        with sql.registered(self.connection, keys=keys.scannable(shape.key)):
-            yield from sql.batches(self.connection, f"{query} where {_has_one_of_keys(shape)}", shape.arrow_schema)
+        condition = "true" if keys is None else has_one_of_keys(shape)
+        rows = self._large_rows_at_a_time(table)
+        # A query that is repeated cannot scan a stream.
+        scanned = {} if keys is None else {"keys": pa.table(keys.scannable(shape.key))}
+        with sql.registered(self.connection, **scanned):
+            for part in large_rows.stretches(self.connection, table, condition, rows) if rows else [condition]:
+                query = f"select stored.* from {qualified(table)} as stored where {part}"
+                yield from sql.batches(self.connection, query, shape.arrow_schema)
 
     def has_rows(self, table: TableName) -> bool:
         return bool(self.connection.execute(f"select 1 from {qualified(table)} limit 1").fetchall())
@@ -90,17 +86,49 @@ class Tables:
     def apply(self, change: TableChange) -> None:
         table, new = change.table, change.shape
         old = self.shape(table)
-        if old is None or change.replaces_all:
-            self._create(change, exists=old is not None)
+        if old is None:
+            self._create(change)
+        elif change.replaces_all:
+            additions = Additions.of(self.connection, table)
+            self.connection.execute(f"drop table {qualified(table)}")
+            self._create(change)
+            additions.restore(self.connection, new)
         else:
-            self._alter(table, old, new)
+            if old != new:
+                self._alter(table, old, new)
             if change.rows:
-                if not self._is_past_the_end(change):
-                    self._delete(change)
-                self._insert(change)
-        self.names |= {table}
+                self._put(change)
+        if old not in (None, new):
+            self._reshaped.add(table)
+        if table not in self.names:
+            self.names |= {table}
         self._shapes[table] = new
+        if large_rows.are_large(change.rows):
+            self._with_small_rows.discard(table)
         self._size_the_wal(table, len(new.columns))
+
+    def after_commit(self) -> None:
+        reshaped, self._reshaped = self._reshaped, set()
+        if reshaped:
+            refresh_views(self.connection, reshaped)
+
+    def _large_rows_at_a_time(self, table: TableName) -> int | None:
+        if table in self._with_small_rows:
+            return None
+        if (rows := large_rows.rows_at_a_time(self.connection, table)) is None:
+            self._with_small_rows.add(table)
+        return rows
+
+    def _put(self, change: TableChange) -> None:
+        if self._is_past_the_end(change):
+            self._insert(change)
+            return
+        if large_rows.are_large(change.rows) and (rows := self._large_rows_at_a_time(change.table)):
+            others = large_rows.update_in_place(self.connection, change, rows)
+            change = replace(change, rows=change.rows.like(others))
+        if change.rows:
+            self._delete(change)
+            self._insert(change)
 
     def _size_the_wal(self, table: TableName, columns: int) -> None:
         if self._written_columns.get(table) != columns:
@@ -125,63 +153,41 @@ class Tables:
     def _delete(self, change: TableChange) -> None:
         with sql.registered(self.connection, keys=change.rows.scannable(change.shape.key)):
             self.connection.execute(
-                f"delete from {qualified(change.table)} as stored where {_has_one_of_keys(change.shape)}"
+                f"delete from {qualified(change.table)} as stored where {has_one_of_keys(change.shape)}"
             )
 
-    def _create(self, change: TableChange, exists: bool) -> None:
+    def _create(self, change: TableChange) -> None:
         name, shape = qualified(change.table), change.shape
         self._highest_keys.pop(change.table, None)
         is_bulk = len(change.rows) >= _KEY_AFTERWARDS_ROWS_MIN
-        columns = ", ".join(f"{identifier(column)} {_sql_type(kind)}" for column, kind in shape.columns.items())
+        columns = column_list(shape) if is_bulk else f"{column_list(shape)}, {primary_key(shape)}"
         schema = identifier(DATABASE, change.table.schema)
-        self.connection.execute(f"drop table {name}" if exists else f"create schema if not exists {schema}")
-        self.connection.execute(f"create table {name} ({columns}{'' if is_bulk else f', {_primary_key(shape)}'})")
+        self.connection.execute(f"create schema if not exists {schema}; create table {name} ({columns})")
         if is_bulk:
             self.connection.execute("set preserve_insertion_order = false")  # So that every core can insert.
             self._insert(change)
-            self.connection.execute(f"reset preserve_insertion_order; alter table {name} add {_primary_key(shape)}")
+            self.connection.execute(f"reset preserve_insertion_order; alter table {name} add {primary_key(shape)}")
         elif change.rows:
             self._insert(change)
 
     def _alter(self, table: TableName, old: Shape, new: Shape) -> None:
         name = qualified(table)
-        if any(old.columns[column] != new.columns[column] for column in new.key):
-            # DuckDB cannot alter an indexed column, so the table is made anew.
+        widened = [column for column, kind in old.columns.items() if new.columns[column] != kind]
+        additions = Additions.of(self.connection, table) if widened else None
+        if additions and (additions.indexes or set(widened) & set(new.key)):
+            # DuckDB cannot change the type of a key, or any type in a table with an index, so it is made anew.
             copy = qualified(TableName(OWN_SCHEMA, "copy"))
-            self.connection.execute(f"create table {copy} as from {name}")
-            self._create(TableChange(table, new, Spool(new.arrow_schema, None)), exists=True)
+            self.connection.execute(f"create table {copy} as from {name}; drop table {name}")
+            self._create(TableChange(table, new, Spool(new.arrow_schema, None)))
             self.connection.execute(f"insert into {name} by name from {copy}; drop table {copy}")
+            additions.restore(self.connection, new)
             return
         for column, kind in new.columns.items():
             if column not in old.columns:
-                self.connection.execute(f"alter table {name} add column {identifier(column)} {_sql_type(kind)}")
+                self.connection.execute(f"alter table {name} add column {identifier(column)} {sql_type(kind)}")
             elif old.columns[column] != kind:
-                self.connection.execute(f"alter table {name} alter {identifier(column)} type {_sql_type(kind)}")
+                self.connection.execute(f"alter table {name} alter {identifier(column)} type {sql_type(kind)}")
 
     def _insert(self, change: TableChange) -> None:
         with sql.registered(self.connection, changed=change.rows.scannable()):
             self.connection.execute(f"insert into {qualified(change.table)} from changed")
-
-
-def _has_one_of_keys(shape: Shape) -> str:
-    equal = (f"keys.c{place} = stored.{identifier(name)}" for place, name in enumerate(shape.key))
-    return f"exists (from keys where {' and '.join(equal)})"
-
-
-def _primary_key(shape: Shape) -> str:
-    return f"primary key ({', '.join(map(identifier, shape.key))})"
-
-
-def _sql_type(kind: ColumnType) -> str:
-    return str(kind) if kind.is_decimal else _SQL_TYPES[kind]
-
-
-def _logical_type(table: TableName, column: str, sql_type: str) -> ColumnType:
-    if sql_type.startswith("DECIMAL(") and sql_type.endswith(")"):
-        return ColumnType.parse(sql_type)
-    if sql_type not in _LOGICAL_TYPES:
-        raise Unloadable(
-            f"cannot merge into table {table}: its column {column!r} is {sql_type}, which is no connector's type. "
-            "Drop or rename that table."
-        )
-    return _LOGICAL_TYPES[sql_type]

@@ -13,8 +13,10 @@ from oplog.model import DEFAULT_SCHEMA, FILE_PATH, Position, TableName
 from oplog.words import shell_command
 from writers import sql, uploads
 from writers.duckdb import files as beside
+from writers.duckdb import large_rows
 from writers.duckdb.positions import Positions
-from writers.duckdb.tables import DATABASE, Tables, check_names
+from writers.duckdb.spelling import DATABASE
+from writers.duckdb.tables import Tables, check_names
 from writers.protocol import ChangeSet, Contents, Shape
 from writers.spool import Spool
 from writers.sql import identifier, literal
@@ -36,6 +38,7 @@ class DuckDBWriter:
         self._scratch = scratch
         self._open_tables: Tables | None = None
         self._positions: Positions | None = None
+        self._has_large_rows = False
 
     def contents(self) -> Contents:
         with self._connected() as tables:
@@ -50,6 +53,9 @@ class DuckDBWriter:
             yield from tables.read(table, keys)
 
     def commit(self, changes: ChangeSet) -> Position:
+        if not self._has_large_rows and any(large_rows.are_large(change.rows) for change in changes.tables):
+            self._has_large_rows = True
+            self.close()  # The file has to be attached in another way.
         with self._connected() as tables:
             self._protect_the_write_ahead_log()
             tables.connection.execute("begin")
@@ -61,6 +67,7 @@ class DuckDBWriter:
             for change in changes.tables:
                 tables.apply(change)
             tables.connection.execute("commit")
+            tables.after_commit()
         return changes.position
 
     def check_files(self, files: Sequence[tuple[TableName, str]]) -> None:
@@ -147,8 +154,10 @@ class DuckDBWriter:
             is_new = not self._path.exists() or not self._path.stat().st_size
             if is_new:
                 self._create(connection)
-            options = "type duckdb, read_only" if self._is_read_only else "type duckdb"
-            connection.execute(f"attach {literal(str(self._path))} as {identifier(DATABASE)} ({options})")
+            options = ["type duckdb", "read_only"] if self._is_read_only else ["type duckdb"]
+            if self._has_large_rows:
+                options += large_rows.attach_options()
+            connection.execute(f"attach {literal(str(self._path))} as {identifier(DATABASE)} ({', '.join(options)})")
             tables = Tables(connection, is_new)
             self._take_shared_uploads(tables)
             return tables

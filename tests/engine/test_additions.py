@@ -1,0 +1,57 @@
+"""What a user adds to a DuckDB table outlives every change of its shape."""
+
+from contextlib import closing
+
+import duckdb
+import pytest
+
+from oplog.model import DOUBLE, INT, LONG, STRING
+from tests.test_writers import Session
+from writers.duckdb.destination import DuckDBFile
+from writers.protocol import Shape
+
+BEFORE = Shape({"id": INT, "n": INT, "v": STRING}, ("id",))
+ADDITIONS = """
+    create index "by 'v'" on tester.t (v); create unique index by_next on mine.tester.t ((n + 1), lower(v));
+    comment on index tester."by 'v'" is 'it''s an index'; comment on table tester.t is 'a table';
+    comment on column tester.t.n is 'a number'; comment on column tester.t.v is 'a text';
+    create view inner_view as select * from tester.t; create view outer_view as from inner_view;
+    create view by_file_name as from mine.tester.t; comment on view inner_view is 'a view'
+"""
+BOTH = ["by 'v'", "by_next"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "key", "row", "replaces_all", "indexes"),
+    [
+        ({"id": INT, "n": INT, "v": STRING, "more": INT}, "id", (1, 2, "b", 3), False, BOTH),
+        ({"id": INT, "n": LONG, "v": STRING}, "id", (1, 2**40, "b"), False, BOTH),
+        ({"id": LONG, "n": INT, "v": STRING}, "id", (1, 2, "b"), False, BOTH),
+        ({"id": INT, "n": DOUBLE, "v": STRING}, "id", (1, 0.5, "b"), True, BOTH),
+        ({"v": STRING, "n": INT, "id": INT}, "v", ("b", 2, 1), True, BOTH),
+        ({"id": INT, "v": STRING}, "id", (1, "b"), True, ["by 'v'"]),
+        ({"id": INT, "n": STRING, "v": STRING}, "id", (1, "two", "b"), True, ["by 'v'"]),
+    ],
+    ids=["added", "widened", "key widened", "rewritten", "new key", "column gone", "expression unfit"],
+)
+def test_indexes_comments_and_views_survive(tmp_path, columns, key, row, replaces_all, indexes):
+    def put(*change, **options):
+        with closing(DuckDBFile(str(tmp_path / "mine.db")).open("log", tmp_path)) as writer:
+            Session(writer).put("t", *change, **options)
+
+    put(BEFORE, (1, 1, "a"))
+    with duckdb.connect(str(tmp_path / "mine.db")) as db:
+        db.execute(ADDITIONS)
+    put(Shape(columns, (key,)), row, replaces_all=replaces_all)
+
+    with duckdb.connect(str(tmp_path / "mine.db")) as db:
+
+        def comments(kind):
+            return dict(db.sql(f"select {kind}_name, comment from duckdb_{kind}s() where comment != ''").fetchall())
+
+        found = dict(db.sql("select index_name, comment from duckdb_indexes()").fetchall())
+        assert (sorted(found), found["by 'v'"]) == (indexes, "it's an index")
+        assert (comments("table"), comments("view")) == ({"t": "a table"}, {"inner_view": "a view"})
+        assert comments("column") == {"v": "a text"} | ({"n": "a number"} if "n" in columns else {})
+        assert db.sql("from outer_view where v = 'b'").fetchall() == [row]
+        assert db.sql("select count(*) from duckdb_views() where view_name = 'by_file_name'").fetchall() == [(1,)]

@@ -1,0 +1,103 @@
+"""Rows are batched by their bytes, however few they are."""
+
+from contextlib import closing
+
+import duckdb
+import pyarrow as pa
+import pytest
+
+from oplog.model import TableName
+from replay.fold import merge
+from tests.support.engine import Script, sync, warehouse
+from writers import spool, sql
+from writers.duckdb import large_rows
+from writers.duckdb.writer import DuckDBWriter
+
+VALUE_BYTES, BATCH_BYTES = 50_000, 200_000
+
+
+@pytest.fixture(autouse=True)
+def batch_sizes(monkeypatch):
+    """Shrinks the bounds, and notes the size of every batch that a writer is given."""
+    for module in (spool, sql, large_rows):
+        monkeypatch.setattr(module, "BATCH_BYTES", BATCH_BYTES)
+    monkeypatch.setattr(merge, "_PART_BYTES", BATCH_BYTES)
+    sizes, commit = [], DuckDBWriter.commit
+
+    def noting_commit(writer, changes):
+        sizes[:] = [batch.nbytes for change in changes.tables for batch in change.rows]
+        return commit(writer, changes)
+
+    monkeypatch.setattr(DuckDBWriter, "commit", noting_commit)
+    return sizes
+
+
+def document(number, version=0):
+    return f"doc {number:03}:{version} " * (VALUE_BYTES // 10)
+
+
+def load(sink, state):
+    for number in range(40):
+        sink.upsert("t", {"id": number, "n": 0, "v": document(number)})
+        if number % 10 == 9:
+            sink.checkpoint({"id": number})
+
+
+def stored(folder, columns):
+    with duckdb.connect(warehouse(folder).path) as db:
+        return db.sql(f"select {columns} from tester.t order by id").fetchall()
+
+
+def test_a_result_is_cut_by_bytes_wherever_its_large_values_lie(tmp_path):
+    query = f"select range, repeat('x', if(range between 900 and 920, {VALUE_BYTES}, 1)) from range(3000)"
+    batches = list(sql.batches(sql.connect(tmp_path), query, pa.schema([("n", pa.int64()), ("v", pa.string())])))
+    assert max(batch.get_total_buffer_size() for batch in batches) <= 2 * BATCH_BYTES
+    assert pa.Table.from_batches(batches)["n"].to_pylist() == list(range(3000))
+
+
+def test_a_truncate_leaves_large_values_where_they_are(tmp_path, batch_sizes):
+    def truncate(sink, state):
+        sink.truncate("t")
+        sink.upsert("t", {"id": 0, "v": "x"})
+        sink.update("t", {"id": 1, "n": 5})
+        sink.update("t", {"id": 2, "v": document(2, version=1)})
+
+    sync(Script(load), tmp_path)
+    places = stored(tmp_path, "rowid")
+    assert sync(Script(truncate), tmp_path).succeeded
+    assert max(batch_sizes) <= 2 * BATCH_BYTES
+    assert stored(tmp_path, "n, v, _fivetran_deleted") == [
+        (None, "x", False),
+        (5, document(1), True),
+        (0, document(2, version=1), True),
+        *((0, document(number), True) for number in range(3, 40)),
+    ]
+    assert stored(tmp_path, "rowid")[3:] == places[3:]
+
+
+def test_updates_that_make_small_rows_large_are_merged_in_small_batches(tmp_path, batch_sizes):
+    def grow(sink, state):
+        for number in range(3000):
+            sink.update("t", {"id": number, "v": document(number) if number < 40 else "still small"})
+
+    sync(Script(lambda sink, state: [sink.upsert("t", {"id": n, "v": "small"}) for n in range(3000)]), tmp_path)
+    assert sync(Script(grow), tmp_path).succeeded
+    assert max(batch_sizes) <= 2 * BATCH_BYTES
+    assert stored(tmp_path, "v") == [(document(n) if n < 40 else "still small",) for n in range(3000)]
+
+
+def test_large_rows_are_found_by_key_after_every_one_was_replaced(tmp_path):
+    def replace_most(sink, state):
+        for number in range(30):
+            sink.upsert("t", {"id": number, "n": 1, "v": document(number, version=1)})
+
+    for calls in (load, replace_most, lambda sink, state: [sink.update("t", {"id": n, "n": 2}) for n in (5, 35)]):
+        assert sync(Script(calls), tmp_path).succeeded
+    with duckdb.connect(warehouse(tmp_path).path) as db:
+        for number, n, version in [(4, 1, 1), (5, 2, 1), (35, 2, 0), (39, 0, 0)]:
+            assert db.sql(f"select n, v from tester.t where id = {number}").fetchall() == [
+                (n, document(number, version))
+            ]
+    with closing(warehouse(tmp_path).open("reader", tmp_path)) as writer:
+        batches = list(writer.read(TableName("tester", "t")))
+    assert sum(map(len, batches)) == 40 and max(batch.nbytes for batch in batches) <= 2 * BATCH_BYTES

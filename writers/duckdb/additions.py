@@ -1,0 +1,110 @@
+"""What a user has added to a synced table: indexes, comments and views. They outlive a change of its shape."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import duckdb
+
+from oplog.model import TableName
+from writers import sql
+from writers.duckdb.spelling import DATABASE, column_list, qualified
+from writers.protocol import Shape
+from writers.sql import identifier, literal
+
+
+@dataclass(frozen=True)
+class Additions:
+    """Those that DuckDB drops with a table."""
+
+    table: TableName
+    indexes: list[tuple[str, str, str | None]]  # Each one's name, statement and comment.
+    comments: dict[str | None, str]  # By column; the table's own is under None.
+
+    @classmethod
+    def of(cls, connection: sql.Connection, table: TableName) -> "Additions":
+        where = f"where (database_name, schema_name, table_name) = ({', '.join(map(literal, (DATABASE, *table)))})"
+        indexes = connection.execute(f"select index_name, sql, comment from duckdb_indexes() {where}").fetchall()
+        comments = connection.execute(f"""
+            select null, comment from duckdb_tables() {where} and comment is not null
+            union all select column_name, comment from duckdb_columns() {where} and comment is not null
+        """).fetchall()
+        return cls(table, indexes, dict(comments))
+
+    def restore(self, connection: sql.Connection, shape: Shape) -> None:
+        """On the table made anew. What belongs to a column that has gone is left out."""
+        name = qualified(self.table)
+        for column, comment in self.comments.items():
+            if column is None:
+                connection.execute(f"comment on table {name} is {literal(comment)}")
+            elif column in shape.columns:
+                connection.execute(f"comment on column {name}.{identifier(column)} is {literal(comment)}")
+        for index, statement, index_comment in self.indexes:
+            if _can_index(self.table, shape, statement):
+                with _using(connection, self.table.schema):
+                    connection.execute(statement)
+                _comment(connection, "index", TableName(self.table.schema, index), index_comment)
+
+
+def refresh_views(connection: sql.Connection, reshaped: Collection[TableName]) -> None:
+    """Defines the views over these tables again, since DuckDB 1.x refuses a view whose column types have changed.
+
+    Call it outside a transaction: a view that cannot be defined here, such as one on a column that has gone, stays
+    as it is.
+    """
+    query = f"select schema_name, view_name, sql, comment from duckdb_views() where database_name = '{DATABASE}'"
+    views = connection.execute(query).fetchall()
+    names = {table.name.lower() for table in reshaped}
+    while affected := [view for view in views if any(name in view[2].lower() for name in names)]:
+        for schema, name, statement, comment in affected:
+            with suppress(duckdb.ProgrammingError, duckdb.OperationalError), _using(connection, schema):
+                _define_again(connection, TableName(schema, name), statement, comment)
+        views = [view for view in views if view not in affected]
+        names = {name.lower() for _, name, _, _ in affected}
+
+
+def _define_again(connection: sql.Connection, view: TableName, statement: str, comment: str | None) -> None:
+    connection.execute("begin")
+    try:
+        commented = connection.execute(f"""
+            select column_name, comment from duckdb_columns() where comment is not null
+            and (database_name, schema_name, table_name) = ({", ".join(map(literal, (DATABASE, *view)))})
+        """).fetchall()
+        connection.execute(statement.replace("CREATE", "CREATE OR REPLACE", 1))
+        _comment(connection, "view", view, comment)
+        for column, text in commented:
+            connection.execute(f"comment on column {qualified(view)}.{identifier(column)} is {literal(text)}")
+    except duckdb.Error:
+        connection.execute("rollback")
+        raise
+    connection.execute("commit")
+
+
+def _can_index(table: TableName, shape: Shape, statement: str) -> bool:
+    """Tried on an empty table elsewhere, since a statement that fails would end the commit's transaction."""
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as trial:
+        trial.execute(f"""
+            attach ':memory:' as {DATABASE}; create schema if not exists {identifier(DATABASE, table.schema)};
+            create table {qualified(table)} ({column_list(shape)}); use {identifier(DATABASE, table.schema)}
+        """)
+        try:
+            trial.execute(statement)
+        except (duckdb.BinderException, duckdb.CatalogException):
+            return False
+    return True
+
+
+def _comment(connection: sql.Connection, kind: str, name: TableName, comment: str | None) -> None:
+    if comment is not None:
+        connection.execute(f"comment on {kind} {qualified(name)} is {literal(comment)}")
+
+
+@contextmanager
+def _using(connection: sql.Connection, schema: str) -> Iterator[None]:
+    """The statements that DuckDB gives back do not name their database."""
+    connection.execute(f"use {identifier(DATABASE, schema)}")
+    try:
+        yield
+    finally:
+        with suppress(duckdb.Error):  # The transaction has failed, and its own error is the one to report.
+            connection.execute("use memory")
