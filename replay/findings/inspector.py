@@ -5,16 +5,17 @@ from collections.abc import Mapping
 from itertools import chain
 
 from oplog.log.records import Finding
-from oplog.model import ROW_ID, STRING, TableName
+from oplog.model import ROW_ID, STRING, ColumnType, TableName
 from replay.findings import keys
 from replay.findings.tally import Tally
 from replay.findings.values import suspects
-from replay.fold.naming import Column, NamedBlock
+from replay.fold.naming import NamedBlock
 from replay.fold.staging import Staging
 from replay.fold.survey import Survey
 from replay.fold.workspace import Workspace
 from replay.rules.declared import DeclaredTable
 from replay.rules.inference import looks_typed
+from replay.rules.lane import Lane, joined
 from writers.protocol import Shape
 from writers.spool import Spool
 
@@ -26,32 +27,50 @@ class Inspector:
 
     def __init__(self) -> None:
         self._tally = Tally()
-        self._spellings: dict[_Place, Counter[str]] = defaultdict(Counter)
+        self._spellings: dict[_Place, dict[str, int]] = defaultdict(dict)
         self._upserts: Counter[TableName] = Counter()
         self._new_columns: dict[_Place, None] = {}
         self._with_values: set[_Place] = set()
 
     def see_block(self, survey: Survey, shape: Shape, named: NamedBlock) -> None:
         table, block = survey.table, named.block
-        self._spellings[table, None][str(block.table)] += len(block)
+        self._count_spelling((table, None), str(block.table), len(block))
         if block.operation == "upsert":
             self._upserts[table] += len(block)
             if named.hashed_lanes is not None:
                 self._tally.add("keyless_table", table, ROW_ID, len(block), ", ".join(named.columns))
+        alike: dict[tuple[ColumnType, str, ColumnType | None], list[tuple[str, Lane]]] = defaultdict(list)
         for name, column in named.columns.items():
-            self._spellings[table, name].update({source: rows.true_count for source, rows in column.given.items()})
+            for source in column.logged:
+                self._count_spelling((table, name), source, column.count_spelled(source))
             if column.nan_count:
                 self._tally.add("nan_as_null", table, name, column.nan_count, "NaN")
             if not survey.stored or name not in survey.stored.columns:
                 self._new_columns[table, name] = None
             for lane in column.lanes:
                 self._with_values.add((table, name))
-                for kind, values in suspects(lane, shape.columns[name]):
-                    if len(values):
-                        self._tally.add(kind, table, name, len(values), repr(values[0].as_py()))
-            if _is_widened_to_text(survey, shape, name, column):
-                for text in (lane.text().drop_null() for lane in column.lanes):
-                    self._tally.add("widened_to_text", table, name, len(text), repr(text[0].as_py()))
+                alike[shape.columns[name], lane.kind, lane.declared].append((name, lane))
+            if shape is not survey.stored and _becomes_text(survey, shape, name):
+                lanes = column.first_lanes(survey.rows_that_typed(name, block))
+                if survey.mixes_types(name) or (name not in shape.key and any(map(_mostly_looks_typed, lanes))):
+                    for text in (lane.text().drop_null() for lane in lanes):
+                        self._tally.add("widened_to_text", table, name, len(text), repr(text[0].as_py()))
+        for (column_type, _, _), members in alike.items():
+            self._see_values(table, column_type, members)
+
+    def _count_spelling(self, place: _Place, spelling: str, count: int) -> None:
+        counts = self._spellings[place]
+        counts[spelling] = counts.get(spelling, 0) + count
+
+    def _see_values(self, table: TableName, column_type: ColumnType, alike: list[tuple[str, Lane]]) -> None:
+        """Most lanes have nothing to find, and one look at all that are alike shows it."""
+        together = joined([lane for _, lane in alike])
+        if together and not any(len(values) for _, values in suspects(together, column_type)):
+            return
+        for name, lane in alike:
+            for kind, values in suspects(lane, column_type):
+                if len(values):
+                    self._tally.add(kind, table, name, len(values), repr(values[0].as_py()))
 
     def see_staged(
         self, survey: Survey, staged: Staging, stored: Spool, repeats_keys: bool, workspace: Workspace
@@ -66,7 +85,8 @@ class Inspector:
     def join(self, other: "Inspector") -> None:
         self._tally.add_all(other._tally)
         for place, spellings in other._spellings.items():
-            self._spellings[place].update(spellings)
+            for spelling, count in spellings.items():
+                self._count_spelling(place, spelling, count)
         self._upserts.update(other._upserts)
         self._new_columns.update(other._new_columns)
         self._with_values |= other._with_values
@@ -77,23 +97,27 @@ class Inspector:
         written = {table: spellings for (table, column), spellings in self._spellings.items() if column is None}
         if unwritten := [str(table.source) for name, table in declared.items() if name not in written]:
             for table in sorted(written.keys() - declared.keys()):
-                tally.add("undeclared_table", table, None, written[table].total(), f"declared: {', '.join(unwritten)}")
+                count = sum(written[table].values())
+                tally.add("undeclared_table", table, None, count, f"declared: {', '.join(unwritten)}")
         for (table, column), spellings in self._spellings.items():
+            if column is not None and len(spellings) == 1:
+                continue
             # Checks at the call go by the exact spelling, so the declared one counts too.
             names = {*spellings, *([str(declared[table].source)] if column is None and table in declared else [])}
             if len(names) > 1:
-                tally.add("merged_names", table, column, spellings.total(), ", ".join(map(repr, sorted(names))))
+                tally.add("merged_names", table, column, sum(spellings.values()), ", ".join(map(repr, sorted(names))))
         for table, column in self._new_columns:
             if (table, column) not in self._with_values and column != ROW_ID and self._upserts[table]:
                 tally.add("always_null", table, column, self._upserts[table], "NULL")
         return list(tally)
 
 
-def _is_widened_to_text(survey: Survey, shape: Shape, name: str, column: Column) -> bool:
-    """It becomes STRING here, although it had another type, or most of its undeclared text has one."""
-    if shape.columns.get(name) != STRING or (survey.stored and survey.stored.columns.get(name) == STRING):
+def _becomes_text(survey: Survey, shape: Shape, name: str) -> bool:
+    return shape.columns.get(name) == STRING and not (survey.stored and survey.stored.columns.get(name) == STRING)
+
+
+def _mostly_looks_typed(lane: Lane) -> bool:
+    if lane.kind != "text" or lane.declared:
         return False
-    texts = [
-        lane.values for lane in column.lanes if lane.kind == "text" and not lane.declared and name not in shape.key
-    ]
-    return survey.mixes_types(name) or any((typed := looks_typed(t)).true_count > typed.false_count for t in texts)
+    typed = looks_typed(lane.values)
+    return bool(typed.true_count > typed.false_count)

@@ -1,8 +1,10 @@
 """Reads frames of rows, and gathers small ones into blocks that are worth a call into Arrow."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import msgspec
 import pyarrow as pa
@@ -31,6 +33,19 @@ class Block:
 
     def __len__(self) -> int:
         return len(self.seq)
+
+    @cached_property
+    def first_seq(self) -> int:
+        return int(self.seq[0].as_py())
+
+    @cached_property
+    def first_checkpoint(self) -> int:
+        return int(self.checkpoint[0].as_py())
+
+    def rows_through(self, checkpoint: int) -> int:
+        """How many rows belong to this checkpoint or an earlier one. They are the first."""
+        numbers = memoryview(self.checkpoint.buffers()[1])[: 8 * len(self)].cast("q")
+        return bisect_right(numbers, checkpoint)
 
 
 @dataclass

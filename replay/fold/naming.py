@@ -17,17 +17,29 @@ from replay.rules.retyping import retype
 from replay.rules.row_id import row_ids
 
 
-@dataclass
+@dataclass(slots=True)
 class Column:
-    """What a block's rows give one column. `given` has, for each spelling, the rows that name it, even as None."""
+    """What a block's rows give one column. `logged` has each spelling's lanes as they came, that of None too."""
 
     lanes: list[Lane] = field(default_factory=list)
-    given: dict[str, pa.Array] = field(default_factory=dict)
+    logged: dict[str, list[pa.Array]] = field(default_factory=dict)
     nan_count: int = 0
 
     @property
     def is_given(self) -> pa.Array:
-        return reduce(pc.or_, self.given.values())
+        """The rows that name it, even as None."""
+        return reduce(pc.or_, map(self.is_spelled, self.logged))
+
+    def is_spelled(self, source: str) -> pa.Array:
+        return reduce(pc.or_, (values.is_valid() for values in self.logged[source]))
+
+    def count_spelled(self, source: str) -> int:
+        return sum([len(values) - values.null_count for values in self.logged[source]])
+
+    def first_lanes(self, rows: int) -> list[Lane]:
+        """The lanes of the block's first rows."""
+        heads = (lane._replace(values=lane.values[:rows]) for lane in self.lanes)
+        return [lane for lane in heads if lane.values.null_count < len(lane.values)]
 
     def values(self, target: ColumnType) -> pa.Array:
         converted = [lane.to(target) for lane in self.lanes]
@@ -61,16 +73,16 @@ def name_block(
         name = names.column(source)
         if name in IGNORED:
             continue
-        column = columns.setdefault(name, Column())
-        is_given = values.is_valid()
-        column.given[source] = pc.or_(column.given[source], is_given) if source in column.given else is_given
+        column = columns.get(name) or columns.setdefault(name, Column())
+        column.logged.setdefault(source, []).append(values)
         if kind == "float":
             values = _without_nan(values, column, name in key)
         if kind != "null" and values.null_count < len(values):
             lane = Lane(source, kind, values, logged_types.get(source))
             column.lanes += [lane] if lane.declared == types.get(source) else retype(lane, types.get(source))
     for name, column in columns.items():
-        _refuse_two_spellings_in_one_row(block, name, column)
+        if len(column.logged) > 1:
+            _refuse_two_spellings_in_one_row(block, name, column)
     named = NamedBlock(block, columns)
     if key == (ROW_ID,) and _first_null(columns.get(ROW_ID)) is not None:
         named.hashed_lanes = [lane for name, column in columns.items() if name != ROW_ID for lane in column.lanes]
@@ -79,6 +91,12 @@ def name_block(
     if block.operation == "delete":
         named.columns = {name: column for name, column in columns.items() if name in key}
     return named
+
+
+def first_true(flags: pa.Array) -> int:
+    """Its place, or -1 if there is none."""
+    places = pc.indices_nonzero(flags)
+    return int(places[0].as_py()) if len(places) else -1
 
 
 def _without_nan(values: pa.Array, column: Column, is_key: bool) -> pa.Array:
@@ -91,10 +109,10 @@ def _without_nan(values: pa.Array, column: Column, is_key: bool) -> pa.Array:
 
 
 def _refuse_two_spellings_in_one_row(block: Block, name: str, column: Column) -> None:
-    spellings = list(column.given)
+    spellings = list(column.logged)
     for place, first in enumerate(spellings):
         for second in spellings[place + 1 :]:
-            if (index := pc.index(pc.and_(column.given[first], column.given[second]), True).as_py()) >= 0:
+            if (index := first_true(pc.and_(column.is_spelled(first), column.is_spelled(second)))) >= 0:
                 raise Unloadable(
                     f"a row of table {block.table} has both {first!r} and {second!r}, which are one column, {name}. "
                     "Rename one of them.",
@@ -117,5 +135,5 @@ def _first_null(column: Column | None) -> int | None:
         return 0
     if not column.lanes[0].values.null_count:
         return None
-    index: int = pc.index(reduce(pc.and_, (lane.values.is_null() for lane in column.lanes)), True).as_py()
+    index = first_true(reduce(pc.and_, (lane.values.is_null() for lane in column.lanes)))
     return None if index < 0 else index

@@ -1,21 +1,37 @@
 """The first pass over a table's operations: the shape that holds them."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from functools import partial
-
-import pyarrow.compute as pc
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 
 from oplog import model
 from oplog.errors import Unloadable
 from oplog.model import COLUMNS_MAX, DELETED, ROW_ID, SYNCED, ColumnType, TableName
-from replay.fold.naming import NamedBlock
+from replay.fold.blocks import Block
+from replay.fold.naming import NamedBlock, first_true
 from replay.rules.declared import DeclaredTable, key_of
+from replay.rules.lane import Lane, joined
 from replay.rules.names import refuse_case_twins
 from replay.rules.widening import storable, widest
 from writers.protocol import Shape
 
-_SYSTEM_COLUMNS = {SYNCED: model.UTC_DATETIME, DELETED: model.BOOLEAN}
+SYSTEM_COLUMNS = {SYNCED: model.UTC_DATETIME, DELETED: model.BOOLEAN}
+
+
+@dataclass(slots=True)
+class ColumnNeeds:
+    """The types that one column has to hold."""
+
+    is_key: bool
+    types: set[ColumnType] = field(default_factory=set)
+    has_huge_integers: bool = False
+
+    def add(self, lanes: Iterable[Lane]) -> None:
+        for lane in lanes:
+            if model.STRING not in self.types:
+                needs = lane.needs(self.is_key)
+                self.types |= needs.types
+                self.has_huge_integers |= needs.has_huge_integers
 
 
 class Survey:
@@ -25,64 +41,103 @@ class Survey:
         self.declared = declared
         self.key = key_of(declared, stored)
         self.patched: set[str] = set()  # The columns that updates give.
-        self._types: dict[str, set[ColumnType]] = defaultdict(set)
-        self._with_huge_integers: set[str] = set()
-        self._first_seen: dict[str, tuple[int, int]] = {}
-        self._known = {**(declared.columns if declared else {}), **(stored.columns if stored else {})}
-        for columns in (stored.columns if stored else {}, declared.columns if declared else {}):
-            for name, kind in columns.items():
-                self._types[name].add(kind)
-        if self.key == (ROW_ID,) and ROW_ID not in self._known:
-            self._types[ROW_ID].add(model.STRING)
+        # For each new column, the first operation that names it, even as None, and its place among the others there.
+        self.first_seen: dict[str, tuple[int, int]] = {}
+        self._stored_types = stored.columns if stored else {}
+        self._declared_types = declared.columns if declared else {}
+        # Only for the columns that may not have their stored type.
+        self._needs: dict[str, ColumnNeeds] = {}
+        # In a group, the checkpoint that gave each of those its type.
+        self._typed_at: dict[str, int] = {}
+        for name, kind in self._declared_types.items():
+            if self._stored_types.get(name) != kind:
+                self._needs_of(name)
 
     def add(self, named: NamedBlock) -> None:
         if named.hashed_lanes is not None:
-            self._types[ROW_ID].add(model.STRING)
+            self._needs_of(ROW_ID).types.add(model.STRING)
         if named.block.operation == "update":
             self.patched.update(named.columns)
+        alike: dict[tuple[ColumnType, str, ColumnType | None], list[tuple[str, Lane]]] = defaultdict(list)
         for place, (name, column) in enumerate(named.columns.items()):
-            if name not in self._known:
-                seen = named.block.seq[pc.index(column.is_given, True).as_py()].as_py(), place
-                self._first_seen[name] = min(seen, self._first_seen.get(name, seen))
-            for lane in column.lanes:
-                if model.STRING not in self._types[name]:
-                    needs = lane.needs(name in self.key)
-                    self._types[name] |= needs.types
-                    if needs.has_huge_integers:
-                        self._with_huge_integers.add(name)
+            stored = self._stored_types.get(name)
+            if stored is None and name not in self._declared_types:
+                self._note_sighting(name, named, place)
+            if stored is None or name in self.key:
+                self._needs_of(name).add(column.lanes)
+            elif stored != model.STRING:
+                for lane in column.lanes:
+                    alike[stored, lane.kind, lane.declared].append((name, lane))
+        # Most lanes fit their stored column, and one look at all that are alike shows it.
+        for (stored, _, _), members in alike.items():
+            together = joined([lane for _, lane in members])
+            if not (together and _fits(together, stored)):
+                for name, lane in members:
+                    self._needs_of(name).add([lane])
 
     def shape(self, stores_huge_integers: Callable[[str], bool]) -> Shape | None:
         """None while the table cannot exist, because a key column's type is not known."""
-        key = self.key
-        if not all(self._types[name] for name in key):
-            if self.stored is None:
+        stored, key = self.stored, self.key
+        if not all(name in self._stored_types or self._needs_of(name).types for name in key):
+            if stored is None:
                 return None
-            key = self.stored.key
-        declared = self.declared.columns if self.declared else {}
-        order = [*(self.stored.columns if self.stored else ()), *key, *declared]
-        order += sorted(self._first_seen, key=self._first_seen.__getitem__)
-
-        def has_huge_integers(name: str) -> bool:
-            was_long = self.stored is not None and self.stored.columns.get(name) == model.LONG
-            return name in self._with_huge_integers or (was_long and stores_huge_integers(name))
-
-        columns = {
-            name: widest(self._types[name], name in key, partial(has_huge_integers, name))
-            for name in dict.fromkeys(order)
-            if self._types[name]
-        }
-        shape = Shape(columns | _SYSTEM_COLUMNS, key)
-        if shape != self.stored:
-            self._check(shape)
+            key = stored.key
+        order = [*key, *self._declared_types, *sorted(self.first_seen, key=self.first_seen.__getitem__), *self._needs]
+        columns = dict(self._stored_types)
+        for name in dict.fromkeys(order):
+            if name in self._needs and self._needs[name].types:
+                columns[name] = self.type_for(name, self._needs[name], key, stores_huge_integers)
+        shape = Shape(columns | SYSTEM_COLUMNS, key)
+        if shape == stored:
+            return stored
+        self._check(shape)
         return shape
 
+    def needs_without_values(self, name: str) -> ColumnNeeds:
+        types = {types[name] for types in (self._stored_types, self._declared_types) if name in types}
+        is_row_id = self.key == (name,) == (ROW_ID,)
+        return ColumnNeeds(name in self.key, types or ({model.STRING} if is_row_id else set()))
+
+    def type_for(
+        self, name: str, needs: ColumnNeeds, key: tuple[str, ...], stores_huge_integers: Callable[[str], bool]
+    ) -> ColumnType:
+        def has_huge_integers() -> bool:
+            was_long = self._stored_types.get(name) == model.LONG
+            return needs.has_huge_integers or (was_long and stores_huge_integers(name))
+
+        return widest(needs.types, name in key, has_huge_integers)
+
+    def note_typed(self, name: str, checkpoint: int, needs: ColumnNeeds) -> None:
+        """In a group, these needs gave the column its type at this checkpoint, and later values did not change it."""
+        self._typed_at[name], self._needs[name] = checkpoint, needs
+
+    def rows_that_typed(self, name: str, block: Block) -> int:
+        """How many of the block's first rows had a say in the column's type."""
+        return block.rows_through(self._typed_at[name]) if name in self._typed_at else len(block)
+
     def mixes_types(self, name: str) -> bool:
-        return len(set(map(storable, self._types[name]))) > 1
+        return len(set(map(storable, self._needs_of(name).types))) > 1
+
+    def _needs_of(self, name: str) -> ColumnNeeds:
+        if name not in self._needs:
+            self._needs[name] = self.needs_without_values(name)
+        return self._needs[name]
+
+    def _note_sighting(self, name: str, named: NamedBlock, place: int) -> None:
+        seq, earlier = named.block.seq, self.first_seen.get(name)
+        if earlier is None or earlier[0] >= named.block.first_seq:
+            seen = seq[first_true(named.columns[name].is_given)].as_py(), place
+            self.first_seen[name] = min(seen, earlier or seen)
 
     def _check(self, shape: Shape) -> None:
         refuse_case_twins(shape.columns, f"in table {self.table}, the columns")
         if len(shape.columns.keys() - {SYNCED, DELETED, ROW_ID}) > COLUMNS_MAX:
             raise Unloadable(f"table {self.table} would pass the limit of {COLUMNS_MAX:,} columns. Use a JSON column.")
-        for name, kind in _SYSTEM_COLUMNS.items():
-            if self.stored and self.stored.columns.get(name, kind) != kind:
+        for name, kind in SYSTEM_COLUMNS.items():
+            if self._stored_types.get(name, kind) != kind:
                 raise Unloadable(f"column {name} of table {self.table} is not {kind}. Drop or rename that table.")
+
+
+def _fits(lane: Lane, stored: ColumnType) -> bool:
+    needs = lane.needs(is_key=False)
+    return not needs.has_huge_integers and widest({stored, *needs.types}, False, lambda: True) == stored

@@ -9,10 +9,14 @@ from oplog.model import ColumnType
 
 
 def widen(values: pa.Array, old: ColumnType, new: ColumnType) -> pa.Array:
-    return canonical_text(values, old) if new == model.STRING else values.cast(arrow_type(new))
+    if new == model.STRING:
+        return canonical_text(values, old)
+    return values if values.type == arrow_type(new) else values.cast(arrow_type(new))
 
 
 def canonical_text(values: pa.Array, kind: ColumnType) -> pa.Array:
+    if kind in (model.STRING, model.JSON):
+        return values
     if kind == model.FLOAT:
         return canonical_text(as_it_reads(values), model.DOUBLE)
     if kind == model.DOUBLE:

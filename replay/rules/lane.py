@@ -1,6 +1,7 @@
 """One source column's values of one kind: which types they need, and what they become in a column of a type."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,11 +20,12 @@ _TYPE_OF_KIND = {
     "json": model.JSON,
     "binary": model.BINARY,
 }
+# Above this, copying a lane costs more than a call into Arrow for it alone.
+_JOINED_ROWS_MAX = 4096
 TIMES = (model.NAIVE_DATE, model.NAIVE_DATETIME, model.UTC_DATETIME)
 
 
-@dataclass(frozen=True)
-class Lane:
+class Lane(NamedTuple):
     """`values` has at least one value. If `declared`, they all passed that type's check at the call."""
 
     source: str
@@ -71,3 +73,11 @@ class Lane:
     def _overflows_a_float(self) -> bool:
         infinite = [pc.is_inf(values).true_count for values in (self.values, self.values.cast(pa.float32()))]
         return bool(infinite[0] != infinite[1])
+
+
+def joined(lanes: Sequence[Lane]) -> Lane | None:
+    """Lanes of one kind and declared type end to end, for one check to clear them all. None if that saves nothing."""
+    first = lanes[0]
+    if len(lanes) == 1 or len(first.values) > _JOINED_ROWS_MAX:
+        return None
+    return first._replace(values=pa.concat_arrays([lane.values for lane in lanes]))

@@ -1,7 +1,6 @@
 """Reads logged values under a type that was declared only later, for a replay with today's schema."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,12 +19,12 @@ _DATETIME = "strftime(try_cast(c0 as timestamp), '%Y-%m-%dT%H:%M:%S.%f')"
 def retype(lane: Lane, declared: ColumnType | None) -> Iterator[Lane]:
     """The values that `declared` holds without loss, as if they had passed its check; then the rest, undeclared."""
     text = lane.text()
-    rest = replace(lane, values=text if lane.kind == "text" else lane.values, declared=None)
+    rest = lane._replace(values=text if lane.kind == "text" else lane.values, declared=None)
     if declared is not None:
         kind, fitting = _fitting(lane, text, declared)
         if fitting.null_count < len(fitting):
             yield Lane(lane.source, kind, fitting, declared)
-            rest = replace(rest, values=_where(fitting.is_null(), rest.values))
+            rest = rest._replace(values=_where(fitting.is_null(), rest.values))
     if rest.values.null_count < len(rest.values):
         yield rest
 
