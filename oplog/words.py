@@ -3,8 +3,10 @@
 import re
 import shlex
 import sys
+from collections.abc import Collection
 from datetime import datetime
 
+_LISTED_MAX = 50
 _PLAIN_ON_WINDOWS = re.compile(r"[\w./\\:=+-]+")
 # What PowerShell or cmd.exe would act on, even between double quotes.
 _ACTIVE_IN_DOUBLE_QUOTES = re.compile(r'[$`"“”„]|%\w+%')
@@ -16,6 +18,13 @@ def counted(count: int, thing: str) -> str:
 
 def checkpoint_range(first: int, last: int) -> str:
     return f"checkpoint {last}" if first == last else f"checkpoints {first} to {last}"
+
+
+def listed(choices: Collection[object]) -> str:
+    texts = sorted(map(str, choices))
+    if len(texts) > _LISTED_MAX:
+        texts = [*texts[:_LISTED_MAX], "..."]
+    return ", ".join(texts) or "none"
 
 
 def size_text(size_bytes: float) -> str:

@@ -1,29 +1,43 @@
 """Finds the table or checkpoint that a user names, or says which there are."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING
 
 from oplog.errors import OplogError, Unloadable
-from oplog.log import lanes
 from oplog.log.format import Kind
 from oplog.log.reader import Cursor, Log
-from oplog.log.records import RunStarted
+from oplog.log.records import Opening
 from oplog.model import Naming, SourceTable, TableName
+from oplog.words import listed
 from replay.rules.names import Names
 
-_LISTED_MAX = 50
+if TYPE_CHECKING:
+    from writers.protocol import Contents
 
 
-def logged_naming(log: Log) -> Naming:
-    return log.ledger.run.naming if log.ledger.run else "fivetran"
+def logged_naming(log: Log, number: int) -> Naming:
+    """That of the run that made this checkpoint."""
+    span = log.lines.span_of(number) or (log.lines.spans[-1] if log.lines.spans else None)
+    return span.naming if span else "fivetran"
+
+
+def choose_naming(
+    contents: "Contents", asked: Naming | None, default: Naming, say: Callable[[str, str], None]
+) -> Naming:
+    if contents.naming and asked and asked != contents.naming:
+        say("WARNING", f"ignoring naming {asked!r}: this destination keeps its first naming, {contents.naming!r}")
+    return contents.naming or asked or default
 
 
 def source_tables(log: Log) -> set[SourceTable]:
     """Every table that was declared or written."""
+    from oplog.log import lanes  # It needs Arrow, which questions about runs do without.
+
     tables = set()
     for frame, record in Cursor(log, log.first_segment, with_tail=True):
         if frame.header.kind == Kind.ROWS:
             tables.add(lanes.subject_of(frame.payload())[0])
-        elif isinstance(record, RunStarted):
+        elif isinstance(record, Opening):
             tables.update(declaration.table for declaration in record.declarations)
     return tables
 
@@ -45,25 +59,17 @@ def choose_table(text: str, sources: Collection[SourceTable], names: Names) -> T
     raise OplogError(f"there is no table {text!r} in the log. The tables are: {listed(set(tables.values()))}.")
 
 
-def choose_checkpoint(log: Log, number: int | None) -> int:
-    """By default the last. 0 stands before the first."""
-    last = log.ledger.position.number
-    if number is not None and not 0 <= number <= last:
-        valid = f"The checkpoints are {log.pruned_to + 1} to {last}" if last > log.pruned_to else "The log has none"
-        raise OplogError(f"there is no checkpoint {number}. {valid}; see `oplog log`.")
-    return last if number is None else number
-
-
-def require_unpruned(log: Log, after: int = 0) -> None:
-    if after < log.last_pruned_change:
+def choose_checkpoint(log: Log, number: int | None, state_file: str | None = None) -> int:
+    """By default the head: where the state file is, or the last run's. 0 stands before the first."""
+    lines, last = log.lines, log.ledger.position.number
+    if state_file is not None and state_file not in (used := {span.state_file for span in lines.spans} - {""}):
+        raise OplogError(f"no run in this log used the state file {state_file}. Its runs used: {listed(used)}.")
+    if number is None:
+        return lines.head(state_file)
+    if number and not lines.span_of(number):
+        valid = f"The checkpoints are 1 to {last}" if last else "The log has none"
+        cause = "was lost in a repair" if 0 < number <= last else None
         raise OplogError(
-            f"that needs checkpoints {after + 1} to {log.pruned_to}, which were pruned from the log. Only a "
-            "destination that has them can go on; to start again, empty the state file and run the connector."
+            f"checkpoint {number} {cause}." if cause else f"there is no checkpoint {number}. {valid}; see `oplog log`."
         )
-
-
-def listed(choices: Collection[object]) -> str:
-    texts = sorted(map(str, choices))
-    if len(texts) > _LISTED_MAX:
-        texts = [*texts[:_LISTED_MAX], "..."]
-    return ", ".join(texts) or "none"
+    return number

@@ -30,10 +30,7 @@ def test_the_guide_to_a_failed_sync(tmp_path):
             (project / "connector.py").write_text((project / "connector.py").read_text().replace(old, new))
             continue
         for command, *shown in map(str.splitlines, re.split(r"^\$ ", text, flags=re.M)[1:]):
-            program, *arguments = shlex.split(command)
-            if program == "rm":
-                (project / arguments[0]).unlink()
-                continue
+            _, *arguments = shlex.split(command)
             output = oplog(project, *arguments, status=int("FAILED" in text))
             for line in shown:
                 assert re.search("^" + ".*".join(map(re.escape, line.split("..."))) + "$", output, re.M), output

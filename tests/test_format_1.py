@@ -45,7 +45,7 @@ def test_it_replays(project):
     first = tables["tester.t"][2][1,]
     assert (first["v"], first["money"], first["tags"], first["raw"]) == ("updated", Decimal("1.50"), '["é"]', b"\xff")
     assert first["at"] == datetime(2026, 1, 2, 3, 4, 5, tzinfo=timezone.utc)
-    assert (project / "copy/uploads/tester/t/a/b.txt").read_bytes() == b"uploaded"
+    assert (project / "copy/copy.db.uploads/tester/t/a/b.txt").read_bytes() == b"uploaded"
 
 
 def test_it_continues(project):

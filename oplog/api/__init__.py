@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from oplog.api.inspecting import explain, report, runs, status
     from oplog.api.maintaining import keygen, maintain, prune, repair, verify
     from oplog.api.querying import Operation, diff, history, open_log, sql
-    from oplog.api.replaying import replay
+    from oplog.api.replaying import replay, rewind, undo
     from oplog.api.resetting import reset
     from oplog.api.syncing import sync
     from oplog.run.result import Result
@@ -41,10 +41,12 @@ __all__ = [
     "replay",
     "report",
     "reset",
+    "rewind",
     "runs",
     "sql",
     "status",
     "sync",
+    "undo",
     "verify",
 ]
 
@@ -53,7 +55,7 @@ _MODULES = {
     "oplog.api.inspecting": ["explain", "report", "runs", "status"],
     "oplog.api.maintaining": ["keygen", "maintain", "prune", "repair", "verify"],
     "oplog.api.querying": ["Operation", "diff", "history", "open_log", "sql"],
-    "oplog.api.replaying": ["replay"],
+    "oplog.api.replaying": ["replay", "rewind", "undo"],
     "oplog.api.resetting": ["reset"],
     "oplog.api.syncing": ["sync"],
     "oplog.run.result": ["Result"],

@@ -1,5 +1,6 @@
 """Where a log is: in a project, or in a folder of its own."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +9,7 @@ from oplog.disk import Disk
 from oplog.log.cipher import key_from_environment
 from oplog.log.reader import Log
 from oplog.model import PathText
+from replay.choices import choose_checkpoint
 from state.project import Project
 
 
@@ -35,3 +37,13 @@ def project_of(log: Log) -> Project | None:
     """None for a log that was copied out of its project."""
     project = Project(log.folder.parent.parent)
     return project if project.log == log.folder else None
+
+
+def state_name(log: Log, project: PathText, state_file: PathText | None) -> str | None:
+    """A state file as the log names it. Its path is from the project, as it is for a sync."""
+    if state_file is None:
+        return None
+    owner = project_of(log) or Project(project)
+    name = owner.shorten(os.path.abspath(owner.folder / os.path.expanduser(state_file)))
+    choose_checkpoint(log, None, name)
+    return name

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from oplog.api.location import locked_log, log_at, log_folder
+from oplog.api.location import locked_log, log_at, log_folder, state_name
 from oplog.disk import Disk
 from oplog.errors import LogDamaged, OplogError
 from oplog.log.appender import Appender
@@ -20,9 +20,8 @@ from oplog.log.verification import Checked, Damage, check_frames
 from oplog.model import PathText
 from oplog.run.console import Console
 from oplog.run.destinations import catalog_from, destination_from
-from replay.upkeep import repair as repairing
 from replay.upkeep import retention
-from replay.upkeep.repair import RepairPlan
+from replay.upkeep.repair import Repair, RepairPlan
 from replay.upkeep.retention import PrunePlan
 from state.project import Project
 from state.scratch import scratch_folder
@@ -42,7 +41,13 @@ class Verification(msgspec.Struct):
     against: "Audit | None" = None
 
 
-def verify(*, against: PathText | None = None, project: PathText = ".", log: PathText | None = None) -> Verification:
+def verify(
+    *,
+    against: PathText | None = None,
+    project: PathText = ".",
+    log: PathText | None = None,
+    state_file: PathText | None = None,
+) -> Verification:
     """Checks every frame, which needs no key; then, if asked, compares a destination with a fresh replay."""
     try:
         checked = check_frames(Log(log_folder(project, log), Disk()))
@@ -53,7 +58,8 @@ def verify(*, against: PathText | None = None, project: PathText = ".", log: Pat
     from oplog.run.destinations import destination_from
     from replay.postmortem.audit import audit
 
-    found = audit(log_at(project, log), destination_from(against, Path(project).resolve(), Console()))
+    opened, destination = log_at(project, log), destination_from(against, Path(project).resolve(), Console())
+    found = audit(opened, destination, state_name(opened, project, state_file))
     return Verification(not found.differences, checked, found)
 
 
@@ -61,9 +67,10 @@ def repair(*, project: PathText = ".", approve: Callable[[RepairPlan], bool] = l
     """Moves the damaged part of the log aside, if `approve` agrees to the plan. None if the log is sound."""
     folder = Project(project)
     with locked_log(folder) as log:
-        plan = repairing.plan_repair(log, folder)
+        repairing = Repair(log, folder)
+        plan = repairing.plan()
         if plan and approve(plan):
-            repairing.repair(log, folder, plan)
+            repairing.carry_out(plan)
         return plan
 
 
@@ -89,6 +96,7 @@ def prune(
         if approve(plan) and plan.segments:
             if plan.first_kept > log.end.segment:
                 Appender(log.folder, log.disk, log.key).close()
+            log = log.reopened()
             retention.prune(log, plan)
         return plan
 

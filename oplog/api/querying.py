@@ -1,21 +1,24 @@
 """Questions about the rows in a log."""
 
 import json
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from oplog.api.location import log_at
+from oplog.api.location import log_at, state_name
+from oplog.log.lines import MIDWAY
 from oplog.log.reader import Log
 from oplog.model import PathText
+from replay.choices import choose_checkpoint
 from replay.fold.workspace import Workspace
 from replay.postmortem.difference import Difference, between_checkpoints
 from replay.postmortem.history import Event, row_history
 from replay.postmortem.operations import SCHEMA, operation_batches
+from replay.postmortem.outcomes import OperationOutcome
 from replay.postmortem.query import run_query
-from replay.postmortem.stretches import OperationOutcome, stretches
 from state.scratch import scratch_folder
 from writers.spool import Spool
 
@@ -37,7 +40,7 @@ class LogOperations:
 
     def __init__(self, log: Log) -> None:
         with scratch_folder() as scratch, closing(Workspace(scratch)) as workspace:
-            rows = Spool(SCHEMA, None, operation_batches(stretches(log)))
+            rows = Spool(SCHEMA, None, operation_batches(log))
             row_bytes = rows.size_bytes // max(len(rows), 1)
             ordered = workspace.rows("from ops order by c0, c2", SCHEMA, row_bytes, ops=rows.scannable())
             self._rows = Spool(SCHEMA, None, ordered)
@@ -60,19 +63,47 @@ def open_log(*, project: PathText = ".", log: PathText | None = None) -> LogOper
 
 
 def history(
-    table: str, key: Mapping[str, object], *, project: PathText = ".", log: PathText | None = None
+    table: str,
+    key: Mapping[str, object],
+    *,
+    project: PathText = ".",
+    log: PathText | None = None,
+    state_file: PathText | None = None,
 ) -> list[Event]:
     """Every operation that touched the row with this key, with what it changed. Names are source or destination."""
-    return row_history(log_at(project, log), table, key)
+    opened = log_at(project, log)
+    return row_history(opened, table, key, opened.lines.head(state_name(opened, project, state_file)))
 
 
-def sql(query: str, *, at: int | None = None, project: PathText = ".", log: PathText | None = None) -> pa.Table:
-    """DuckDB SQL over the tables as they stood at checkpoint `at`, by default the last, and over `oplog.ops`."""
-    return run_query(log_at(project, log), query, at)
+def sql(
+    query: str,
+    *,
+    at: int | None = None,
+    project: PathText = ".",
+    log: PathText | None = None,
+    state_file: PathText | None = None,
+) -> pa.Table:
+    """DuckDB SQL over the tables as they stood at checkpoint `at`, by default the head, and over `oplog.ops`.
+
+    If their line starts midway, so that they lack earlier rows, a warning says so on standard error.
+    """
+    opened = log_at(project, log)
+    checkpoint = choose_checkpoint(opened, at, state_name(opened, project, state_file))
+    if opened.lines.line(checkpoint).midway_start:
+        print(f"Warning: {MIDWAY}.", file=sys.stderr)
+    return run_query(opened, query, checkpoint)
 
 
 def diff(
-    first: int, second: int, *, limit: int = 20, project: PathText = ".", log: PathText | None = None
+    first: int,
+    second: int,
+    *,
+    limit: int = 20,
+    project: PathText = ".",
+    log: PathText | None = None,
+    state_file: PathText | None = None,
 ) -> Difference:
     """Schema changes, and rows added, changed and deleted, between two checkpoints; `limit` rows of each kind."""
-    return between_checkpoints(log_at(project, log), first, second, limit)
+    opened = log_at(project, log)
+    state_name(opened, project, state_file)
+    return between_checkpoints(opened, first, second, limit)

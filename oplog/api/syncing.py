@@ -1,6 +1,6 @@
 """Runs a source, or a connector project, into a destination."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from oplog.model import PathText, State
@@ -24,6 +24,8 @@ def sync(
     naming: str | None = None,
     coalesce: bool = False,
     retain: Literal["all", "none"] = "all",
+    resync: bool = False,
+    approve_resync: Callable[[str], bool] = lambda warning: False,
     quiet: bool = False,
 ) -> Result:
     """Runs `source`, or else the project's `connector.py`, with the log and the state in the project's `files/`.
@@ -31,6 +33,7 @@ def sync(
     `to` is a DuckDB file (by default `files/warehouse.db`), `iceberg:DIR`, a `.json` destination file, or such a
     file's content. `destination_file` names a destination file whatever its suffix.
     `configuration` is a dict, or a file's path from the project. `state` is used in place of the state file's.
+    A `resync` that would mark rows from elsewhere as deleted goes on only if `approve_resync` agrees to the warning.
     Bad arguments and a project that is in use raise `OplogError`. A sync that fails returns a result that says so.
     """
     return launch(
@@ -44,5 +47,7 @@ def sync(
         naming=naming,
         coalesce=coalesce,
         retain=retain,
+        resync=resync,
+        approve_resync=approve_resync,
         quiet=quiet,
     )

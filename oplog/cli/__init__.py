@@ -13,7 +13,7 @@ from oplog.signals import exit_status_after, signal_of, stopping_on_signals
 
 _COMMANDS_BY_MODULE = {
     "syncing": ("debug", "run", "python", "fivetran"),
-    "replaying": ("replay",),
+    "replaying": ("replay", "rewind", "undo"),
     "inspecting": ("explain", "status", "log", "report"),
     "querying": ("history", "sql", "diff"),
     "maintaining": ("verify", "repair", "prune", "maintain", "keygen", "reset"),

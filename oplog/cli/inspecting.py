@@ -9,8 +9,9 @@ import click
 from oplog import api
 from oplog.cli import options, output
 from oplog.imports import do_without_pandas
+from oplog.log.lines import MIDWAY
 from oplog.model import State
-from oplog.words import checkpoint_range, counted, shortened, size_text, time_text
+from oplog.words import checkpoint_range, counted, listed, shortened, size_text, time_text
 from replay.postmortem.explanation_text import counts_text, explanation_lines
 from replay.postmortem.status import Status
 from replay.postmortem.timeline import RunSummary
@@ -43,9 +44,23 @@ def _status_lines(status: Status) -> Iterator[str]:
         yield f"Pruned: {checkpoint_range(1, status.pruned_to)}"
     if status.set_aside:
         yield f"Set aside: {', '.join(checkpoint_range(*numbers) for numbers in status.set_aside)}"
+    if status.starts_midway:
+        yield f"Note: {MIDWAY}."
+    has_lines = len(status.lines) > 1
+    if has_lines:
+        yield f"Head: checkpoint {status.head}"
+    for line in status.lines if has_lines else ():
+        origin = f"from checkpoint {line.forks_at}" if line.forks_at else "from nothing"
+        yield (
+            f"Line {line.line}: {origin} to checkpoint {line.checkpoint}; "
+            f"{listed(line.state_files) if line.state_files else 'no state file is on it'}"
+        )
     for known in status.destinations:
         lag = f"{counted(known.behind, 'checkpoint')} behind" if known.behind else "up to date"
-        yield f"Destination {known.destination}: at checkpoint {known.checkpoint}, {lag}"
+        place = f"at checkpoint {known.checkpoint}" + (f" on line {known.line}" if has_lines and known.line else "")
+        yield (
+            f"Destination {known.destination}: {place}, {'which its state has left' if known.on_another_line else lag}"
+        )
 
 
 @click.command("log")
@@ -53,14 +68,18 @@ def _status_lines(status: Status) -> Iterator[str]:
 def log(as_json: bool, **settings: Any) -> None:
     """List the runs and their checkpoints."""
     runs = api.runs(**settings)
+    has_lines = len({run.line for run in runs} - {None}) > 1
     output.show(
-        as_json, runs, (line for run in runs for line in _run_lines(run)) if runs else ["The log holds no run."]
+        as_json,
+        runs,
+        (line for run in runs for line in _run_lines(run, has_lines)) if runs else ["The log holds no run."],
     )
 
 
-def _run_lines(run: RunSummary) -> Iterator[str]:
+def _run_lines(run: RunSummary, has_lines: bool) -> Iterator[str]:
     started = time_text(run.started or run.last_heard)
-    yield f"run {run.run}  {started}  {run.outcome}  into {run.destination}  {counts_text(run.counts)}"
+    line = f"  line {run.line}, from checkpoint {run.parent}" if has_lines and run.line else ""
+    yield f"run {run.run}  {started}  {run.outcome}  into {run.destination}{line}  {counts_text(run.counts)}"
     state = run.starting_state
     for checkpoint in run.checkpoints:
         notes = checkpoint.remarks

@@ -9,9 +9,9 @@ import click
 
 from oplog import api
 from oplog.cli import options, output
-from oplog.cli.querying import table_lines
 from oplog.log.cipher import KEY_FILE_VARIABLE
-from oplog.words import checkpoint_range, counted, shortened, size_text
+from oplog.printing import difference_lines
+from oplog.words import checkpoint_range, counted, listed, shortened, size_text
 from replay.upkeep.repair import RepairPlan
 from replay.upkeep.retention import PrunePlan
 
@@ -39,7 +39,12 @@ def _verification_lines(verification: Any) -> Iterator[str]:
         lag = f" It is {counted(against.behind, 'checkpoint')} behind the log." if against.behind else ""
         verdict = "differs from" if against.differences else "equals"
         yield f"{against.destination} {verdict} a fresh replay to checkpoint {against.checkpoint}.{lag}"
-        yield from table_lines(against.differences)
+        yield from difference_lines(against.differences)
+        if against.differences and against.with_rows_from_elsewhere:
+            yield (
+                "These tables also have rows that did not come from this log: "
+                f"{listed(against.with_rows_from_elsewhere)}."
+            )
 
 
 @click.command("repair")

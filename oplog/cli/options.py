@@ -20,10 +20,16 @@ naming = click.option("--naming", metavar="N", help="fivetran (the default) or s
 coalesce = click.option("--coalesce", is_flag=True, help="Let waiting checkpoints share an Iceberg commit.")
 yes = click.option("--yes", "-y", "--non-interactive", "--force", "yes", is_flag=True, help="Do not ask.")
 
+line = click.option(
+    "--state", "state_file", metavar="F", help="Follow this state file's line. [default: the last run's]"
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Answer in JSON.")
+
 of_a_query = _together(
     project,
+    line,
     click.option("--log", metavar="DIR", help="A log's folder, such as one copied from another machine."),
-    click.option("--json", "as_json", is_flag=True, help="Answer in JSON."),
+    as_json,
 )
 
 of_a_sync = _together(
@@ -38,6 +44,12 @@ of_a_sync = _together(
         type=click.Choice(["all", "none"]),
         default="all",
         help="With none, each segment of the log is discarded once it is loaded.",
+    ),
+    click.option(
+        "--resync", is_flag=True, help="Fetch everything again, and mark the rows that do not come as deleted."
+    ),
+    click.option(
+        "--yes", "-y", "yes", is_flag=True, help="Do not ask before a re-sync that touches rows from elsewhere."
     ),
 )
 

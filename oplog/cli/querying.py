@@ -71,6 +71,3 @@ def diff(as_json: bool, **settings: Any) -> None:
     do_without_pandas()
     difference = api.diff(**settings)
     output.show(as_json, difference, difference_lines(difference.tables) if difference.tables else ["Nothing changed."])
-
-
-table_lines = difference_lines

@@ -1,19 +1,26 @@
 """The commands that take a destination to a checkpoint, with no connector."""
 
-from typing import Any
+import json
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from oplog import api
 from oplog.cli import options, output
 from oplog.imports import do_without_pandas
-from oplog.words import counted
+from oplog.words import counted, shell_command, shortened
+
+if TYPE_CHECKING:
+    from replay.upkeep.rewind import RewindPlan
 
 
 @click.command("replay")
 @click.option("--to", metavar="DEST", required=True, help=options.DESTINATION_HELP)
 @click.option("--until", type=int, metavar="N", help="Stop after checkpoint N.")
 @click.option("--table", "tables", metavar="T", multiple=True, help="Only this table; may be repeated.")
+@click.option("--move", is_flag=True, help="Replace the tables of a destination that is on another line, or past N.")
 @options.naming
 @options.coalesce
 @click.option("--current-schema", is_flag=True, help="Take keys and types from today's schema(), not the logged ones.")
@@ -27,4 +34,60 @@ def replay(as_json: bool, **settings: Any) -> None:
         replayed = api.replay(**settings)
         did = f"Replayed {counted(replayed.checkpoints, 'checkpoint')} ({counted(replayed.rows, 'row')})"
         headline = did if replayed.checkpoints else "Nothing to replay"
+        if replayed.moved_from is not None:
+            headline = f"Moved from checkpoint {replayed.moved_from}"
         show(replayed, [f"{headline}: {replayed.destination} is at checkpoint {replayed.last}.", replayed.where])
+
+
+@click.command("rewind")
+@click.argument("checkpoint", metavar="N", type=click.IntRange(0))
+@options.project
+@options.line
+@options.yes
+@options.as_json
+def rewind(checkpoint: int, **settings: Any) -> None:
+    """Take the state and the tables back to checkpoint N. 0 is before the first."""
+    _go_back(partial(api.rewind, checkpoint), **settings)
+
+
+@click.command("undo")
+@options.project
+@options.line
+@options.yes
+@options.as_json
+def undo(**settings: Any) -> None:
+    """Take the state and the tables back to where the last run began."""
+    _go_back(api.undo, **settings)
+
+
+def _go_back(
+    rewind: Callable[..., "RewindPlan"], yes: bool, as_json: bool, project: str, state_file: str | None
+) -> None:
+    def approve(plan: "RewindPlan") -> bool:
+        output.show(False, None, _plan_lines(plan))
+        if not yes:
+            options.confirm("Go back?")
+        return True
+
+    do_without_pandas()
+    with output.answer(as_json) as show:
+        plan = rewind(project=project, state_file=state_file, approve=approve)
+        named = {"--state": state_file, "--project": None if project == "." else project}
+        words = (word for option, value in named.items() if value for word in (option, value))
+        redo = (
+            f" To redo what was taken back: {shell_command('oplog', 'rewind', plan.left, *words)}"
+            if plan.removed
+            else ""
+        )
+        show(plan, [f"Went back to checkpoint {plan.target}. Nothing was erased from the log.{redo}"])
+
+
+def _plan_lines(plan: "RewindPlan") -> Iterator[str]:
+    yield f"Going from checkpoint {plan.left} to {plan.target} takes back {counted(plan.removed, 'checkpoint')}."
+    for name, state in plan.states.items():
+        yield f"  {name} gets the state {shortened(json.dumps(state, ensure_ascii=False))}"
+    for table, rows in plan.replaced.items():
+        yield f"  {plan.destination}: {table} is rebuilt, with {counted(rows, 'row')}"
+    yield from (f"  {plan.destination}: {table} is dropped" for table in plan.dropped)
+    others = "Other destinations" if plan.destination else "No destination is changed now. They"
+    yield f"{others} follow at their next sync if they are local, and by `oplog replay` if they are shared."

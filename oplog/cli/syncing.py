@@ -12,14 +12,19 @@ from oplog.cli import options
 from oplog.run.loader_start import started_early
 
 
-def sync_and_exit(project: str, **settings: Any) -> NoReturn:
+def sync_and_exit(project: str, yes: bool, **settings: Any) -> NoReturn:
+    def approve_resync(warning: str) -> bool:
+        if not yes:
+            options.confirm(f"{warning} Go on?")
+        return True
+
     with started_early(Path(project).resolve()):
         gc.disable()
         sync, _ = api.sync, api.Sink  # Each name is imported on first use.
         # What we have imported stays to the end, so the collector need not look at it again, even on the way out.
         gc.freeze()
         gc.enable()
-        sys.exit(sync(project=project, **settings).exit_status)
+        sys.exit(sync(project=project, approve_resync=approve_resync, **settings).exit_status)
 
 
 @click.command("debug")

@@ -1,23 +1,24 @@
 """The log's one writer. Its caller holds the project's lock."""
 
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from time import time_ns
 from typing import NamedTuple
-from zlib import crc32
+
+from msgspec.structs import replace
 
 from oplog.disk import Disk, File
 from oplog.errors import OplogError
 from oplog.log import format
-from oplog.log.cipher import Key, binding
-from oplog.log.format import Boundary, FrameHeader, Kind, SegmentHeader
-from oplog.log.ledger import enter
-from oplog.log.reader import Cursor, Log, segment_numbers
-from oplog.log.records import Checkpoint, Ledger, Record, encode_record
-from oplog.log.segment import Segment
-from oplog.model import FRAME_BYTES_MAX
+from oplog.log.cipher import Key
+from oplog.log.format import Boundary, Kind
+from oplog.log.index import Index, write_index
+from oplog.log.lines import Lines
+from oplog.log.reader import Cursor, Log, read_history, segment_numbers
+from oplog.log.records import Checkpoint, Ledger, Opening, Record, encode_record
+from oplog.log.segment import Segment, new_segment
 
 # A run starts by reading the last segment, so these bound its start. A segment never ends inside a checkpoint.
 SEGMENT_BYTES = 16 << 20
@@ -31,6 +32,7 @@ class Tip(NamedTuple):
     segment: int
     sequence: int
     ledger: Ledger
+    lines: Lines
 
 
 class Appender:
@@ -41,27 +43,36 @@ class Appender:
         self.folder = folder
         self.ledger = Ledger()
         self.log_id = os.urandom(16)
+        self.lines = Lines(self.log_id)
         self._disk = disk
         self._user_key = key
         self._failure: str | None = None
         self._file: File | None = None
         self._end_file: File | None = None
-        self._segment_key: Key | None = None
+        self._segment: Segment | None = None
         self.segment = self._sequence = self._first_sequence = self._offset = 0
         try:
             with self._writing():
                 disk.make_folder(folder)
                 if after:
-                    self.log_id, self.segment, self._sequence, self.ledger = after
+                    self.log_id, self.segment, self._sequence, self.ledger, self.lines = after
                 elif segment_numbers(folder) or (folder / format.END_FILE).exists():
                     self._recover(Log(folder, disk, key))
-            self.begin_segment()
+            self.begin_segment(is_between_runs=True)
         except BaseException:
             self.close()
             raise
 
     def record(self, record: Record) -> None:
-        self.append(Kind.CHECKPOINT if isinstance(record, Checkpoint) else Kind.RECORD, encode_record(record), record)
+        if isinstance(record, Checkpoint):
+            if record.state == self.ledger.current_state:
+                record = replace(record, state=None, repeats_state=True)
+            self.append(Kind.CHECKPOINT, encode_record(record), record)
+            self.lines.add(record, self.ledger)
+        else:
+            self.append(Kind.RECORD, encode_record(record), record)
+        if isinstance(record, Opening):
+            self.lines.open(record, self.segment, self.ledger.position.number + 1, self.ledger.time_us)
 
     def append(self, kind: Kind, payload: bytes, record: Record | None = None) -> None:
         with self._writing():
@@ -96,24 +107,31 @@ class Appender:
                 self._end_file.write(format.SYNCED_MARK_OFFSET, mark)
                 self._end_file.sync()
 
-    def begin_segment(self) -> None:
+    def save_index(self) -> None:
+        """After a sync, so that it knows no frame that a crash could take away."""
+        write_index(self._disk, self.folder, Index(self.lines, self.segment, self._sequence - 1, self.ledger.chain))
+
+    def begin_segment(self, *, is_between_runs: bool = False) -> None:
+        if is_between_runs:
+            self.ledger.opening = self.ledger.state = None
+            self.lines.set_aside = self.ledger.set_aside
         with self._writing():
             if self._file:
                 self._file.sync()
                 self._file.close()
             self.segment += 1
             self._first_sequence = self._sequence
-            key, path = self._user_key, self.folder / format.segment_name(self.segment)
-            header = SegmentHeader(
-                format.CIPHER_AES_256_GCM if key else format.CIPHER_NONE,
+            path, checkpoints = self.folder / format.segment_name(self.segment), self.ledger.position.number
+            self._segment = new_segment(
+                self._disk,
+                path,
                 self.log_id,
                 self.segment,
-                self._sequence,
-                self.ledger.position.number,
-                key.wrap_fresh_key(binding(self.log_id, self.segment)) if key else b"",
+                self._user_key,
+                sequence=self._sequence,
+                checkpoints=checkpoints,
             )
-            self._segment_key = Segment(self._disk, path, header, key).key
-            opening = header.pack() + self._frame(Kind.RECORD, encode_record(self.ledger), None)
+            opening = self._segment.header.pack() + self._frame(Kind.RECORD, encode_record(self.ledger), None)
             self._disk.replace(path, opening)
             self._file, self._offset = self._disk.open(path), len(opening)
         self.sync(settle=True)
@@ -126,16 +144,14 @@ class Appender:
                     file.close()
 
     def _frame(self, kind: Kind, payload: bytes, record: Record | None) -> bytes:
-        if self._segment_key:
-            payload = self._segment_key.seal(payload, binding(self.log_id, self._sequence, kind))
-        if len(payload) > FRAME_BYTES_MAX:
-            raise OplogError(f"a frame is past the limit of {FRAME_BYTES_MAX >> 20} MB. Emit smaller rows.")
-        # Times only rise, whatever the clock does: deferred truncates tell the order of rows by them.
-        time_us = max(time.time_ns() // 1000, self.ledger.time_us + 1)
-        header = FrameHeader(len(payload), kind, self._sequence, time_us, crc32(payload)).pack(self.log_id)
-        enter(self.ledger, header, time_us, record)
+        assert self._segment
+        # Times rise within a run, whatever the clock does, since truncates tell the order of rows by them. Each run
+        # starts from the clock again, so that one with a wrong clock does not stamp the later ones.
+        time_us = max(time_ns() // 1000, 0 if isinstance(record, Opening) else self.ledger.time_us + 1)
+        header, stored = self._segment.framed(kind, self._sequence, time_us, payload)
+        self.ledger.enter(header, time_us, record)
         self._sequence += 1
-        return header + payload
+        return header + stored
 
     def _recover(self, log: Log) -> None:
         cursor = Cursor(log, log.end.segment, with_tail=True, checks_payloads=True)
@@ -151,6 +167,7 @@ class Appender:
             cursor.place.sequence,
             cursor.ledger,
         )
+        self.lines = read_history(log, with_tail=True).lines
         self._file = self._disk.open(last.path)
         # After a failed sync, Linux can go on showing bytes that it will never write, unless they are written again.
         offset = log.end.offset if log.end.segment == self.segment else cursor.place.offset

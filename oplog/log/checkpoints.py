@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from oplog.log.format import Kind
+from oplog.log.lines import Line
 from oplog.log.reader import Cursor, Log
-from oplog.log.records import Checkpoint, Ledger, RunStarted, Truncate, Uploaded
+from oplog.log.records import Checkpoint, Counts, Opening, Truncate, Uploaded
 from oplog.log.segment import Frame
 from oplog.model import Position
 
@@ -33,7 +34,9 @@ class Emitted:
 
 @dataclass(slots=True)
 class LoggedCheckpoint:
-    run: RunStarted
+    """With the number 0, it stands for the operations of a run that no checkpoint followed."""
+
+    opening: Opening
     record: Checkpoint
     position: Position
     time_us: int
@@ -48,37 +51,53 @@ class LoggedCheckpoint:
         """Roughly what it takes in memory while it is folded."""
         return self.record.row_bytes + len(self.record.state or b"")
 
-    @property
-    def changes_rows(self) -> bool:
-        return bool(self.operations.rows or self.operations.truncates or self.record.deferred_truncates)
-
 
 class Checkpoints:
-    """The durable checkpoints after `after`, set aside or not. After `Log.refresh`, iterating again goes on."""
+    """The checkpoints from a segment's start on, of whichever line. Iterating again goes on, to the log's new end."""
 
-    def __init__(self, log: Log, after: int) -> None:
+    def __init__(self, log: Log, segment: int, *, after: int = 0, with_unfinished: bool = False) -> None:
+        """`with_unfinished` adds each run's last operations, durable or not, as a checkpoint with the number 0."""
+        self._log = log
         self._after = after
-        self._cursor = Cursor(log, log.segment_after(after))
+        self._with_unfinished = with_unfinished
+        self._cursor = Cursor(log, segment, with_tail=with_unfinished)
+        self._opening: Opening | None = None
         self._operations = Emitted()
 
     def __iter__(self) -> Iterator[LoggedCheckpoint]:
+        self._log.refresh()
         for frame, record in self._cursor:
+            ledger = self._cursor.ledger
             if isinstance(record, Checkpoint):
-                ledger, operations, self._operations = self._cursor.ledger, self._operations, Emitted()
-                if record.number > self._after and ledger.run:
-                    yield LoggedCheckpoint(ledger.run, record, ledger.position, frame.header.time_us, operations)
-            elif isinstance(record, RunStarted | Ledger):
-                self._operations = Emitted()
+                operations, self._operations = self._operations, Emitted()
+                if record.number > self._after and ledger.opening:
+                    yield LoggedCheckpoint(ledger.opening, record, ledger.position, frame.header.time_us, operations)
+            elif isinstance(record, Opening):
+                yield from self._unfinished()
             else:
                 self._operations.add(frame, record)
+            self._opening = ledger.opening or self._opening
+        if self._with_unfinished:
+            yield from self._unfinished()
+
+    def _unfinished(self) -> Iterator[LoggedCheckpoint]:
+        operations, self._operations = self._operations, Emitted()
+        if self._with_unfinished and self._opening and (operations.rows or operations.truncates):
+            yield LoggedCheckpoint(self._opening, Checkpoint(0, None, Counts(), 0), Position(), 0, operations)
 
 
-def position_at(log: Log, checkpoint: int) -> Position | None:
-    """None if the log does not have it, or no longer."""
-    if checkpoint == log.ledger.position.number:
-        return log.ledger.position
-    cursor = Cursor(log, log.segment_after(checkpoint))
-    for _ in cursor:
-        if cursor.ledger.position.number >= checkpoint:
-            break
-    return cursor.ledger.position if cursor.ledger.position.number == checkpoint else None
+def checkpoints_after(log: Log, number: int) -> Checkpoints:
+    return Checkpoints(log, log.segment_after(number), after=number)
+
+
+def checkpoints_on(log: Log, line: Line) -> Iterator[LoggedCheckpoint]:
+    """Those of the line's checkpoints that are not pruned."""
+    reached = None
+    following: Iterator[LoggedCheckpoint] = iter(())
+    for _, first, last in line.after(log.pruned_to).parts:
+        if reached != first - 1:
+            following = iter(checkpoints_after(log, first - 1))
+        for checkpoint in following:
+            yield checkpoint
+            if (reached := checkpoint.number) == last:
+                break

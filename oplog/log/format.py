@@ -6,13 +6,15 @@ from typing import NamedTuple
 from zlib import crc32
 
 MAGIC = b"\x89OPLOG\r\n"
-VERSION = 1
+VERSION = 2
 CIPHER_NONE = 0
 CIPHER_AES_256_GCM = 1
 WRAPPED_KEY_BYTES = 60
 
 END_FILE = "end"
 START_FILE = "start"
+INDEX_FILE = "index"
+BASE_SUFFIX = ".base"
 SEGMENT_SUFFIX = ".segment"
 
 _CHECKSUM = struct.Struct("<I")
@@ -42,22 +44,24 @@ class SegmentHeader(NamedTuple):
     first_sequence: int
     checkpoints_before: int
     wrapped_key: bytes
+    version: int = VERSION
 
     def pack(self) -> bytes:
-        return _with_checksum(_SEGMENT.pack(MAGIC, VERSION, *self))
+        return with_checksum(_SEGMENT.pack(MAGIC, self.version, *self[:-1]))
 
     @classmethod
     def unpack(cls, data: bytes) -> "SegmentHeader | None":
         if not _is_sound(data, SEGMENT_HEADER_BYTES):
             return None
         magic, version, *fields = _SEGMENT.unpack_from(data)
-        return cls(*fields) if (magic, version) == (MAGIC, VERSION) else None
+        return cls._make([*fields, version]) if magic == MAGIC and 1 <= version <= VERSION else None
 
 
 def newer_version(data: bytes) -> int | None:
     """The version of a segment that a later release wrote. Only the magic number and this field are fixed for ever."""
     version = int.from_bytes(data[8:10], "little")
-    is_ours_with_a_spoiled_version = SegmentHeader.unpack(data[:8] + VERSION.to_bytes(2, "little") + data[10:])
+    as_each_known = (data[:8] + known.to_bytes(2, "little") + data[10:] for known in range(1, VERSION + 1))
+    is_ours_with_a_spoiled_version = any(map(SegmentHeader.unpack, as_each_known))
     return version if data[:8] == MAGIC and version > VERSION and not is_ours_with_a_spoiled_version else None
 
 
@@ -69,7 +73,7 @@ class FrameHeader(NamedTuple):
     payload_checksum: int
 
     def pack(self, log_id: bytes) -> bytes:
-        return _with_checksum(_FRAME.pack(*self), crc32(log_id))
+        return with_checksum(_FRAME.pack(*self), crc32(log_id))
 
     @classmethod
     def unpack(cls, data: bytes, log_id: bytes) -> "FrameHeader | None":
@@ -77,14 +81,14 @@ class FrameHeader(NamedTuple):
 
 
 class Boundary(NamedTuple):
-    """A place in the log."""
+    """Where the durable part of the log ends, or where the part that is kept begins."""
 
     log_id: bytes
     segment: int
     offset: int
 
     def pack(self) -> bytes:
-        return _with_checksum(_MARK.pack(*self))
+        return with_checksum(_MARK.pack(*self))
 
     @classmethod
     def unpack(cls, data: bytes) -> "Boundary | None":
@@ -95,9 +99,19 @@ def segment_name(number: int) -> str:
     return f"{number:08d}{SEGMENT_SUFFIX}"
 
 
-def _with_checksum(data: bytes, seed: int = 0) -> bytes:
+def base_name(first_segment: int) -> str:
+    """A base is named after the segment that follows it, so moving the log's start also switches to its base."""
+    return f"{first_segment:08d}{BASE_SUFFIX}"
+
+
+def without_checksum(data: bytes) -> bytes | None:
+    """None unless the bytes end in their own checksum."""
+    return data[: -_CHECKSUM.size] if _is_sound(data, len(data)) else None
+
+
+def with_checksum(data: bytes, seed: int = 0) -> bytes:
     return data + _CHECKSUM.pack(crc32(data, seed))
 
 
 def _is_sound(data: bytes, size: int, seed: int = 0) -> bool:
-    return len(data) == size and _with_checksum(data[: -_CHECKSUM.size], seed) == data
+    return len(data) == size and with_checksum(data[: -_CHECKSUM.size], seed) == data

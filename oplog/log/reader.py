@@ -1,6 +1,7 @@
 """Opens a log and walks its frames. Readers take no lock and change nothing."""
 
 import os
+import zlib
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
@@ -14,16 +15,11 @@ from oplog.errors import LogDamaged, OplogError
 from oplog.log import format
 from oplog.log.cipher import Key
 from oplog.log.format import Boundary, Kind
-from oplog.log.ledger import enter
-from oplog.log.records import Ledger, Record, decode_record
+from oplog.log.format_1 import Translator
+from oplog.log.index import Index, read_index, write_index
+from oplog.log.lines import Lines, Span
+from oplog.log.records import Checkpoint, Ledger, Opening, Record, decode_record
 from oplog.log.segment import Frame, Place, Segment
-
-
-class Entry(NamedTuple):
-    """A frame, with its record unless it holds rows or a file's bytes."""
-
-    frame: Frame
-    record: Record | None
 
 
 class Log:
@@ -59,17 +55,18 @@ class Log:
         return self.segment(self.first_segment).header.checkpoints_before
 
     @property
-    def last_pruned_change(self) -> int:
-        """The last checkpoint that changed rows and whose frames are gone."""
-        return self.opening_ledger(self.first_segment).last_change if self.first_segment > 1 else 0
-
-    @cached_property
     def ledger(self) -> Ledger:
         """At the durable end, as it was when first asked for."""
-        cursor = Cursor(self, self.end.segment)
-        for _ in cursor:
-            pass
-        return cursor.ledger
+        return self._history.cursor.ledger
+
+    @property
+    def lines(self) -> Lines:
+        """Likewise."""
+        return self._history.lines
+
+    @cached_property
+    def _history(self) -> "History":
+        return read_history(self)
 
     @cached_property
     def _last_records(self) -> tuple[Ledger, set[type]]:
@@ -81,8 +78,7 @@ class Log:
     @property
     def last_run(self) -> int:
         """Also one that has had no checkpoint yet, and so is not durable."""
-        run = self._last_records[0].run
-        return run.run if run else 0
+        return self._last_records[0].last_run
 
     @property
     def last_segment_has_entries(self) -> bool:
@@ -92,10 +88,23 @@ class Log:
         """What all the segments before this one came to."""
         segment = self.segment(number)
         for frame in segment.frames(segment.start, None):
-            if isinstance(record := _record(frame), Ledger):
+            if isinstance(record := read_record(frame, Translator()), Ledger):
                 return record
             break
         raise segment.damage(segment.start, "the segment does not open with a ledger")
+
+    def save_index(self) -> None:
+        """Only with the project locked."""
+        lines, cursor = self._history
+        write_index(
+            self.disk,
+            self.folder,
+            Index(lines, cursor.segment.header.number, cursor.place.sequence - 1, cursor.ledger.chain),
+        )
+
+    def reopened(self) -> "Log":
+        """As it is now, with whatever has been appended or pruned since."""
+        return Log(self.folder, self.disk, self.key)
 
     def refresh(self) -> None:
         self.end = max([self.end, *self._end_marks()])
@@ -179,7 +188,7 @@ class Log:
 
 
 class Cursor:
-    """Walks the entries from a segment's start, keeping `ledger`. After `Log.refresh`, iterating again goes on."""
+    """Walks the frames from a segment's start, keeping `ledger`. After `Log.refresh`, iterating again goes on."""
 
     def __init__(self, log: Log, segment: int, *, with_tail: bool = False, checks_payloads: bool = False) -> None:
         self.segment = log.segment(segment)
@@ -188,17 +197,84 @@ class Cursor:
         self._log = log
         self._with_tail = with_tail
         self._checks_payloads = checks_payloads
+        self.translator = Translator()
 
-    def __iter__(self) -> Iterator[Entry]:
+    def __iter__(self) -> Iterator[tuple[Frame, Record | None]]:
+        """Each frame comes with its record, unless it holds rows or a file's bytes."""
         for frame in self._log.frames(self.segment, self.place, with_tail=self._with_tail):
             if self._checks_payloads:
                 frame.checked_bytes()
-            record = _record(frame) if frame.header.kind <= Kind.CHECKPOINT else None
+            record = read_record(frame, self.translator) if frame.header.kind <= Kind.CHECKPOINT else None
             if isinstance(record, Ledger):
                 self.ledger = record
-            enter(self.ledger, frame.header_bytes, frame.header.time_us, record)
+            elif isinstance(record, Checkpoint) and record.repeats_state:
+                record.state, record.repeats_state = self.ledger.current_state, False
+            self.ledger.enter(frame.header_bytes, frame.header.time_us, record)
             self.segment, self.place = frame.segment, frame.next_place
-            yield Entry(frame, record)
+            yield frame, record
+
+
+class History(NamedTuple):
+    lines: Lines
+    cursor: Cursor  # At the end.
+
+
+def read_history(log: Log, *, with_tail: bool = False) -> History:
+    """From the index, and from the frames that came after it was saved."""
+    index = read_index(log.disk, log.folder, log.log_id)
+    if index and log.first_segment <= index.segment <= log.end.segment:
+        cursor, is_met = Cursor(log, index.segment, with_tail=with_tail), False
+        for frame, record in cursor:
+            if is_met:
+                enter(index.lines, cursor, frame, record)
+            elif frame.header.sequence == index.sequence:
+                is_met = cursor.ledger.chain == index.chain
+        if is_met:
+            return History(index.lines, cursor)
+    # There is no index, or it has seen frames that this log lacks.
+    lines, cursor = lines_before(log), Cursor(log, log.first_segment, with_tail=with_tail)
+    for frame, record in cursor:
+        enter(lines, cursor, frame, record)
+    return History(lines, cursor)
+
+
+def lines_before(log: Log) -> Lines:
+    """What the index says of the runs that began in segments that are pruned."""
+    index = read_index(log.disk, log.folder, log.log_id)
+    return Lines(log.log_id, [span for span in index.lines.spans if span.segment < log.first_segment] if index else [])
+
+
+def enter(lines: Lines, cursor: Cursor, frame: Frame, record: Record | None) -> None:
+    """Brings `lines` up to the frame that the cursor has just given."""
+    ledger, is_format_1 = cursor.ledger, frame.segment.header.version == 1
+    if isinstance(record, Ledger):
+        _fit(lines, ledger, cursor.translator.pruned_spans() if is_format_1 and not lines.spans else [])
+    is_unopened = isinstance(record, Checkpoint) and (not lines.spans or lines.spans[-1].kind == "unknown")
+    if ledger.opening and (isinstance(record, Opening) or is_unopened):
+        number = frame.place.checkpoints
+        lines.open(ledger.opening, frame.segment.header.number, number + 1, ledger.time_us)
+        if is_format_1:
+            cursor.translator.give_parent(lines)
+        elif is_unopened:
+            lines.spans[-1].parent = number
+    if isinstance(record, Checkpoint) and lines.spans:
+        lines.add(record, ledger)
+    lines.set_aside = ledger.set_aside
+
+
+def _fit(lines: Lines, ledger: Ledger, pruned_spans: list[Span]) -> None:
+    """Makes `lines` end where a segment begins, though they may know of more checkpoints or of fewer."""
+    lines.spans += pruned_spans
+    last = ledger.position.number
+    for lost in reversed(ledger.lost):
+        if lost.last == last:
+            last = lost.first - 1
+    known = lines.spans[-1].last if lines.spans else 0
+    if known > last:
+        lines.spans[-1].resize(last)
+    elif known < last and not any(lost.first == known + 1 for lost in ledger.lost):
+        lines.spans.append(Span("unknown", known + 1, 0, starts_empty=True))
+        lines.spans[-1].resize(last)
 
 
 def segment_numbers(folder: Path) -> list[int]:
@@ -207,9 +283,10 @@ def segment_numbers(folder: Path) -> list[int]:
     return sorted(int(stem) for stem in stems if stem.isdecimal())
 
 
-def _record(frame: Frame) -> Record:
+def read_record(frame: Frame, translator: Translator) -> Record:
     try:
-        record: Record = decode_record(frame.payload())
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        if frame.segment.header.version == 1:
+            return translator.record(frame.payload(), frame.header.time_us)
+        return decode_record(frame.payload())
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, zlib.error):
         raise frame.segment.damage(frame.place, "a record cannot be read") from None
-    return record

@@ -1,10 +1,12 @@
 """Control records: everything in the log that is not rows or a file's bytes. They are stored as MessagePack."""
 
-from typing import Literal
+import zlib
+from hashlib import blake2b
+from typing import Literal, NamedTuple
 
 import msgspec
 
-from oplog.model import Declaration, Naming, Position, SourceTable
+from oplog.model import FRAME_BYTES_MAX, Declaration, Naming, Position, SourceTable
 
 Outcome = Literal["succeeded", "failed", "interrupted"]
 
@@ -38,29 +40,58 @@ class Finding(msgspec.Struct, frozen=True):
     message: str
 
 
-class DeferredTruncate(msgspec.Struct):
-    table: SourceTable
-    time_us: int
+class DeferredTruncate(msgspec.Struct, frozen=True):
+    """When a sync succeeds, it deletes the rows of `table` that were not stamped within one of the `spared` times.
+
+    The first range begins at the call, and each run that continues the sync adds its own. A re-sync has no `table`,
+    and stands for every table of its line.
+    """
+
+    table: SourceTable | None
     first_checkpoint: int  # The one that follows the call.
-    done_at_checkpoint: int = 0
+    spared: tuple[tuple[int, int], ...]
+
+
+class Code(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a run ran: the git commit, whether the work tree differed from it, and a hash of the Python files."""
+
+    commit: str = ""
+    is_changed: bool = False
+    files_hash: str = ""
 
 
 class _Record(msgspec.Struct, tag=True, omit_defaults=True):
     pass
 
 
-class RunStarted(_Record):
-    run: int
-    declarations: list[Declaration]
+class Opening(_Record, kw_only=True):
+    """Comes before a series of checkpoints. The first has this `parent`, or none if it is 0; each other, the last."""
+
+    parent: int
     state: bytes
     state_file: str
     destination: str
     naming: Naming
-    versions: dict[str, str]
-    # The destination does without the checkpoints up to this one, since the run fetches everything again.
-    skips_to: int = 0
-    # And the tables that those had made are gone: the user threw them away, with the state.
-    is_fresh_start: bool = False
+    declarations: list[Declaration] = []
+    run: int = 0  # Only a run has a number.
+
+
+class RunStarted(Opening, kw_only=True):
+    versions: dict[str, str] = {}
+    code: Code = Code()
+    had_tables: bool = False  # The destination had some when the run began.
+    is_resync: bool = False
+    is_state_given: bool = False  # It came from a pipe or a program, and not from the state file.
+
+
+class Rewound(Opening, kw_only=True):
+    """Opens the one checkpoint of a rewind, which `left` that checkpoint. A repair logs it with no checkpoint."""
+
+    left: int
+
+
+class Redeclared(Opening, kw_only=True):
+    """Opens the one checkpoint of `replay --current-schema`. Its declarations hold for the whole line before it."""
 
 
 class Checkpoint(_Record):
@@ -69,7 +100,13 @@ class Checkpoint(_Record):
     counts: Counts
     row_bytes: int
     closing: bool = False
-    deferred_truncates: list[DeferredTruncate] = []
+    deferred_truncates: list[DeferredTruncate] = []  # Those that it carries out.
+    pending_truncates: list[DeferredTruncate] = []  # Those that a later checkpoint of this sync is to carry out.
+    repeats_state: bool = False  # Only as it is stored: the state is left out, since it has not changed.
+
+    @property
+    def changes_rows(self) -> bool:
+        return bool(self.counts.rows or self.counts.truncates or self.deferred_truncates)
 
 
 class Truncate(_Record):
@@ -91,6 +128,13 @@ class Warned(_Record):
     message: str
 
 
+class Logged(_Record):
+    """A line of the connector's own log, masked."""
+
+    level: str
+    text: str
+
+
 class CallRefused(_Record):
     operation: str
     table: str
@@ -101,7 +145,7 @@ class CallRefused(_Record):
 
 
 class SetAside(_Record):
-    """No replay applies the checkpoints from `first` to `last`."""
+    """The checkpoints from `first` to `last` no longer wait to be loaded, and their state file goes on without them."""
 
     first: int
     last: int
@@ -125,25 +169,84 @@ class RunEnded(_Record):
     row: str | None = None
 
 
+class Lost(NamedTuple):
+    """Checkpoints that a repair took out, with the last sound checkpoint on their line, or 0."""
+
+    first: int
+    last: int
+    ancestor: int
+
+
 class Ledger(_Record):
     """What the frames so far add up to. It opens every segment, so that reading can start at any of them."""
 
-    run: RunStarted | None = None
+    opening: RunStarted | Rewound | Redeclared | None = None  # None between runs.
+    state: bytes | None = None  # The last since that opening, if it is not the opening's own.
+    last_run: int = 0
     position: Position = Position()
     chain: bytes = b""
     time_us: int = 0
     set_aside: list[tuple[int, int]] = []
-    lost: list[tuple[int, int]] = []  # Those of `set_aside` whose frames a repair took out.
-    fresh_starts: list[int] = []  # The last checkpoint before each.
-    deferred_truncates: list[DeferredTruncate] = []
-    # The last checkpoint that could change a table, and whether the run's declarations have had a checkpoint.
-    last_change: int = 0
-    declarations_are_checkpointed: bool = True
+    lost: list[Lost] = []
+
+    @property
+    def current_state(self) -> bytes:
+        return self.state or (self.opening.state if self.opening else b"{}")
+
+    def enter(self, header: bytes, time_us: int, record: "Record | None") -> None:
+        """Takes in one more frame. The appender and every reader do so alike."""
+        self.chain = blake2b(self.chain + header, digest_size=16).digest()
+        self.time_us = time_us
+        match record:
+            case None:
+                pass
+            case Checkpoint():
+                self.position = Position(record.number, self.chain.hex())
+                self.state = record.state or self.state
+            case RunStarted() | Rewound() | Redeclared():
+                self.opening, self.state, self.last_run = record, None, record.run or self.last_run
+            case SetAside():
+                self.set_aside.append((record.first, record.last))
+
+
+class Kept(_Record):
+    """In a base: what a state file or a later checkpoint still needs of a checkpoint that was pruned."""
+
+    number: int
+    state: bytes
+    pending_truncates: list[DeferredTruncate] = []
 
 
 Record = (
-    RunStarted | Checkpoint | Truncate | Uploaded | Warned | CallRefused | SetAside | FindingsNoted | RunEnded | Ledger
+    RunStarted
+    | Rewound
+    | Redeclared
+    | Checkpoint
+    | Truncate
+    | Uploaded
+    | Warned
+    | Logged
+    | CallRefused
+    | SetAside
+    | FindingsNoted
+    | RunEnded
+    | Ledger
+    | Kept
 )
 
-encode_record = msgspec.msgpack.Encoder().encode
-decode_record = msgspec.msgpack.Decoder(Record).decode
+_COMPRESS_FROM_BYTES = 1024
+_ZLIB_START = b"\x78"  # No MessagePack map starts with this byte.
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Record).decode
+
+
+def encode_record(record: Record) -> bytes:
+    packed = _encode(record)
+    return packed if len(packed) < _COMPRESS_FROM_BYTES else zlib.compress(packed, 1)
+
+
+def decode_record(payload: bytes) -> Record:
+    if payload.startswith(_ZLIB_START):
+        payload = zlib.decompressobj().decompress(payload, FRAME_BYTES_MAX)
+    record: Record = _decode(payload)
+    return record

@@ -1,4 +1,4 @@
-"""Reads the frames of one segment, and stops at the first that is not sound."""
+"""One segment: reads its frames, and stops at the first that is not sound; and makes new ones."""
 
 import os
 from collections.abc import Iterator
@@ -126,5 +126,22 @@ class Segment:
                 yield frame
                 place = frame.next_place
 
+    def framed(self, kind: Kind, sequence: int, time_us: int, payload: bytes) -> tuple[bytes, bytes]:
+        """A new frame of this segment: its header, and its payload as it is stored."""
+        log_id = self.header.log_id
+        stored = self.key.seal(payload, binding(log_id, sequence, kind)) if self.key else payload
+        if len(stored) > FRAME_BYTES_MAX:
+            raise OplogError(f"a frame is past the limit of {FRAME_BYTES_MAX >> 20} MB. Emit smaller rows.")
+        return FrameHeader(len(stored), kind, sequence, time_us, crc32(stored)).pack(log_id), stored
+
     def damage(self, place: Place, cause: str) -> LogDamaged:
         return LogDamaged(str(self.path), place.offset, place.checkpoints, cause)
+
+
+def new_segment(
+    disk: Disk, path: Path, log_id: bytes, number: int, key: Key | None, *, sequence: int = 0, checkpoints: int = 0
+) -> Segment:
+    """One that is yet to be written. With a key, it gets a fresh one of its own."""
+    cipher = format.CIPHER_AES_256_GCM if key else format.CIPHER_NONE
+    wrapped_key = key.wrap_fresh_key(binding(log_id, number)) if key else b""
+    return Segment(disk, path, SegmentHeader(cipher, log_id, number, sequence, checkpoints, wrapped_key), key)

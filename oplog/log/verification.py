@@ -3,6 +3,7 @@
 import msgspec
 
 from oplog.errors import LogDamaged
+from oplog.log.base import open_base
 from oplog.log.reader import Log
 
 
@@ -38,4 +39,15 @@ def check_frames(log: Log) -> Checked:
         checked.torn_tail_bytes = segment.path.stat().st_size - place.offset
     except LogDamaged as error:
         checked.damage = Damage.of(error)
+    checked.damage = checked.damage or check_base(log)
     return checked
+
+
+def check_base(log: Log) -> Damage | None:
+    try:
+        if base := open_base(log):
+            for frame in base.frames(base.start, None):
+                frame.checked_bytes()
+    except LogDamaged as error:
+        return Damage.of(error)
+    return None

@@ -1,7 +1,7 @@
 """Turns what a user asked for into a run's settings, runs it, and prints its summary."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from oplog.errors import OplogError
@@ -12,7 +12,7 @@ from oplog.run.destinations import catalog_from, destination_from
 from oplog.run.inputs import checked_configuration, checked_state, naming_named, project_configuration, project_state
 from oplog.run.isolation import their_packages
 from oplog.run.result import Result
-from oplog.run.run import Run, RunSettings
+from oplog.run.run import RunSettings, execute
 from oplog.run.summary import summary
 from oplog.sink.source import Source
 from state.project import Project
@@ -32,6 +32,8 @@ def launch(
     naming: str | None = None,
     coalesce: bool = False,
     retain: Literal["all", "none"] = "all",
+    resync: bool = False,
+    approve_resync: Callable[[str], bool] = lambda warning: False,
     quiet: bool = False,
 ) -> Result:
     """The arguments are those of `oplog.api.sync`."""
@@ -50,19 +52,29 @@ def launch(
         values = project_configuration(folder, configuration)
     state_path, piped_state = project_state(folder, state_file, is_needed=state is None)
     settings = RunSettings(
-        folder,
-        destination,
-        values,
-        state_path,
-        piped_state if state is None else checked_state(state, "the state"),
-        naming_named(naming or os.environ.get("FIVETRAN_NAMING")),
-        coalesce,
-        retain,
-        key_from_environment(),
+        project=folder,
+        destination=destination,
+        configuration=values,
+        state_file=state_path,
+        state=piped_state if state is None else checked_state(state, "the state"),
+        naming=naming_named(naming or os.environ.get("FIVETRAN_NAMING")),
+        coalesce=coalesce,
+        retain=retain,
+        key=key_from_environment(),
+        resync=resync,
+        approve_resync=approve_resync,
+        to=destination_file_named(destination_file if to is None else to),
     )
-    result = Run(_InItsOwnPackages(source), settings, console).execute()
+    result = execute(_InItsOwnPackages(source), settings, console)
     console.print("\n".join(summary(result)))
     return result
+
+
+def destination_file_named(to: PathText | Mapping[str, Any] | None) -> str:
+    """The destination file to name in a command that a message offers, or nothing if the destination has none."""
+    if isinstance(to, Mapping):
+        return "destination.json"
+    return "" if to is None or "://" in os.fspath(to) or not os.path.isfile(to) else os.fspath(to)
 
 
 class _InItsOwnPackages:

@@ -15,7 +15,7 @@ from oplog.log.records import Finding
 from oplog.run.console import Console
 from oplog.run.loader_start import loader_for
 from oplog.sink.failure import Failure
-from replay.load.messages import Committed, Failed, Finish, Finished, Ready, Reply, Request, Said, Start, Wake
+from replay.load.messages import Committed, Declared, Failed, Finish, Finished, Ready, Reply, Request, Said, Start, Wake
 
 _WAKE = msgspec.json.encode(Wake()) + b"\n"
 # Windows delivers no Ctrl-C to a thread that waits without a timeout.
@@ -27,7 +27,7 @@ class LoaderLink(Protocol):
 
     on_reply: Callable[[Reply], None]
 
-    def start(self, request: Start) -> None: ...
+    def start(self, request: Start | Declared) -> None: ...
     def wait_until_ready(self) -> Ready | Failed: ...
     def wake(self) -> None: ...
     def finish(self) -> Finished | None: ...
@@ -45,7 +45,8 @@ class LoaderProcess:
         self._listener.start()
         _running.add(self)
 
-    def start(self, request: Start) -> None:
+    def start(self, request: Start | Declared) -> None:
+        self._is_ready = False
         self._send(request)
 
     def wait_until_ready(self) -> Ready | Failed:

@@ -38,6 +38,7 @@ class Result:
     where: str = ""
     log_bytes: int = 0
     elapsed_seconds: float = 0.0
+    ended_early: bool = False
 
     @property
     def succeeded(self) -> bool:

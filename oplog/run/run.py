@@ -1,4 +1,4 @@
-"""One run, seen from the source's process: recover, start, call the source, wait for the loader, end."""
+"""One run, seen from the source's process: resume, start, call the source, wait for the loader, end."""
 
 import json
 import os
@@ -27,7 +27,8 @@ from oplog.sink.failure import INTERRUPTED, Failure
 from oplog.sink.source import Source
 from oplog.words import checkpoint_range
 from replay.findings.calls import CallWatcher
-from replay.load.messages import Failed, Ready, Start
+from replay.load.messages import Declared, Failed, Ready, Start
+from replay.load.offers import offers_for
 from replay.upkeep.retention import plan_prune, prune
 from state.project import Project
 from state.state_file import StateFile
@@ -50,55 +51,64 @@ class RunSettings:
     coalesce: bool = False
     retain: Literal["all", "none"] = "all"
     key: Key | None = None
+    resync: bool = False
+    # Asked with a question before a re-sync that would mark rows from elsewhere as deleted.
+    approve_resync: Callable[[str], bool] = lambda question: False
+    to: str = ""  # The destination as the user named it, for the commands that messages offer.
+
+
+def execute(
+    source: Source, settings: RunSettings, console: Console, start_loader: Callable[[Path], LoaderLink] = LoaderProcess
+) -> Result:
+    """Raises only if the project cannot be locked; any later failure is in the result."""
+    started, project = time.monotonic(), settings.project
+    result = Result(project.folder, settings.destination)
+    with project.locked(), closing(start_loader(project.folder)) as loader:
+        try:
+            if path := settings.destination.local_path:
+                project.note_made_by_a_sync(path)
+            with closing(Appender(project.log, project.disk, settings.key)) as appender:
+                Run(source, settings, console, appender=appender, loader=loader, result=result).sync()
+        except OplogError as error:
+            result.outcome, result.error = "failed", result.error or str(error)
+        except KeyboardInterrupt:
+            result.outcome, result.error = "interrupted", INTERRUPTED.message
+    result.elapsed_seconds = time.monotonic() - started
+    return result
+
+
+class _NotStarted(OplogError):
+    """The loader stopped the run before anything of it was logged."""
 
 
 class Run:
-    def __init__(self, source: Source, settings: RunSettings, console: Console) -> None:
+    def __init__(
+        self,
+        source: Source,
+        settings: RunSettings,
+        console: Console,
+        *,
+        appender: Appender,
+        loader: LoaderLink,
+        result: Result,
+    ) -> None:
         self._source = source
         self._settings = settings
         self._console = console
+        self._appender = appender
+        self._loader = loader
+        self._result = result
         self._state_file = settings.project.shorten(str(settings.state_file))
-        self._result = Result(settings.project.folder, settings.destination)
         self._news = LoaderNews(console)
         self._interrupts = Interrupts(console)
+        self._calls = CallWatcher({})
         self._intake: Intake | None = None
+        self._segment = appender.segment
         self._noted_findings = 0
+        loader.on_reply = self._news.hear
 
-    def execute(self, start_loader: Callable[[Path], LoaderLink] = LoaderProcess) -> Result:
-        """Raises only if the project cannot be locked; any later failure is in the result."""
-        started, project = time.monotonic(), self._settings.project
-        with project.locked(), closing(start_loader(project.folder)) as self._loader:
-            self._loader.on_reply = self._news.hear
-            try:
-                with closing(Appender(project.log, project.disk, self._settings.key)) as self._appender:
-                    self._sync(self._recover())
-            except OplogError as error:
-                self._result.outcome, self._result.error = "failed", self._result.error or str(error)
-            except KeyboardInterrupt:
-                self._result.outcome, self._result.error = "interrupted", INTERRUPTED.message
-        self._result.elapsed_seconds = time.monotonic() - started
-        return self._result
-
-    def _recover(self) -> Ready:
-        settings = self._settings
-        given_state = None if settings.state is None else json.dumps(settings.state).encode()
-        project = str(settings.project.folder)
-        start = Start(project, settings.destination, settings.naming, settings.coalesce, self._state_file, given_state)
-        while True:
-            self._loader.start(start)
-            import oplog.sink.sink  # noqa: F401  Arrow is slow to import, so do it while the loader is starting.
-
-            answer = self._loader.wait_until_ready()
-            if isinstance(answer, Ready):
-                return answer
-            if answer.set_aside_from is None:
-                self._loader.finish()
-                self._result.row = answer.row
-                raise OplogError(answer.message)
-            self._console.say("WARNING", f"an earlier run left a checkpoint that cannot be loaded: {answer.message}")
-            self._set_aside(answer.set_aside_from, answer)
-
-    def _sync(self, ready: Ready) -> None:
+    def sync(self) -> None:
+        ready = self._resume()
         self._result.state = json.loads(ready.state)
         self._news.checkpoint = self._appender.ledger.position.number
         self._calls = CallWatcher(self._result.state)
@@ -106,7 +116,44 @@ class Run:
             intake, raised = self._call_source(ready)
             intake.close()
             self._wait_for_loader()
-        self._end(self._conclude(intake, raised))
+        self._end(self._conclude(intake, raised, ready))
+
+    def _resume(self) -> Ready:
+        settings, project = self._settings, self._settings.project
+        start = Start(
+            project=str(project.folder),
+            destination=settings.destination,
+            naming=settings.naming,
+            coalesce=settings.coalesce,
+            state_file=self._state_file,
+            given_state=None if settings.state is None else json.dumps(settings.state).encode(),
+            is_resync=settings.resync,
+            offers=offers_for(settings.destination, project, settings.to),
+        )
+        while isinstance(answer := self._ask(start), Failed):
+            self._console.say("WARNING", f"an earlier run left a checkpoint that cannot be loaded: {answer.message}")
+            self._set_aside(answer)
+        if settings.resync and answer.shared_with:
+            warning = (
+                f"{answer.label} has rows from {' and '.join(answer.shared_with)}. A re-sync marks every row that "
+                "it does "
+                "not send again as deleted, and those too."
+            )
+            if not settings.approve_resync(warning):
+                raise OplogError(f"{warning} Nothing was changed. To re-sync all the same, add `--yes`.")
+        return answer
+
+    def _ask(self, request: Start | Declared) -> Ready | Failed:
+        """It gives `Failed` only for a checkpoint that is to be set aside, and raises for any other failure."""
+        self._loader.start(request)
+        import oplog.sink.sink  # noqa: F401  Arrow is slow to import, so do it while the loader is starting.
+
+        answer = self._loader.wait_until_ready()
+        if isinstance(answer, Failed) and answer.set_aside_from is None:
+            self._loader.finish()
+            self._result.row = answer.row
+            raise _NotStarted(answer.message)
+        return answer
 
     def _call_source(self, ready: Ready) -> tuple["Intake", BaseException | None]:
         """A run whose `schema` fails is logged too, so that it can be explained."""
@@ -115,29 +162,50 @@ class Run:
         configuration = dict(self._settings.configuration)
         try:
             self._interrupts.is_source_running = True
-            intake = self._begin(ready, list(self._source.schema(configuration)))
+            declarations = list(self._source.schema(configuration))
+            if ready.may_lack_tables:
+                self._ask(Declared(declarations))
+            intake = self._begin(ready, declarations)
             self._source.update(configuration, json.loads(ready.state), Sink(intake))
             self._interrupts.is_source_running = False
+        except _NotStarted:
+            raise
         except BaseException as error:
             self._interrupts.is_source_running = False
             intake = self._intake or self._begin(ready, [])
-            intake.stop(Failure.of(error))
+            # Once it has been told to end, whatever the source raises on its way out is no failure of the run.
+            if not intake.has_ended_early:
+                intake.stop(Failure.of(error))
             return intake, error
         return intake, None
 
     def _begin(self, ready: Ready, declarations: list[Declaration]) -> "Intake":
         from oplog.sink.intake import Intake
 
-        previous = self._appender.ledger.run
-        number = previous.run + 1 if previous else 1
-        versions = {"oplog": __version__, "python": platform.python_version()}
-        run = RunStarted(number, declarations, ready.state, self._state_file, ready.label, ready.naming, versions)
-        run.skips_to, run.is_fresh_start = ready.skips_to, ready.is_fresh_start
-        self._result.run, self._result.declared_tables = number, len(declarations)
-        self._segment = self._appender.segment
-        warn = partial(self._console.say, "WARNING", origin="connector")
-        mask = Mask(self._settings.configuration)
-        intake = Intake(self._appender, run, mask, self._on_checkpoint, warn, self._calls.see_refusal)
+        settings = self._settings
+        run = RunStarted(
+            run=self._appender.ledger.last_run + 1,
+            parent=ready.parent,
+            state=ready.state,
+            state_file=self._state_file,
+            destination=ready.label,
+            naming=ready.naming,
+            declarations=declarations,
+            versions={"oplog": __version__, "python": platform.python_version()},
+            had_tables=ready.had_tables,
+            is_resync=settings.resync,
+            is_state_given=settings.state is not None,
+        )
+        self._result.run, self._result.declared_tables = run.run, len(declarations)
+        intake = Intake(
+            self._appender,
+            run,
+            Mask(settings.configuration),
+            pending_truncates=ready.pending_truncates,
+            on_checkpoint=self._on_checkpoint,
+            on_warning=partial(self._console.say, "WARNING", origin="connector"),
+            on_refusal=self._calls.see_refusal,
+        )
         self._intake = self._interrupts.intake = intake
         self._news.stop_source = intake.stop
         if self._interrupts.count:
@@ -169,10 +237,12 @@ class Run:
         if finished:
             self._news.hear(finished)
 
-    def _conclude(self, intake: "Intake", raised: BaseException | None) -> RunEnded:
+    def _conclude(self, intake: "Intake", raised: BaseException | None, ready: Ready) -> RunEnded:
         """Fills in the result."""
         result, news = self._result, self._news
-        result.counts, result.checkpoint, result.where = intake.counts, news.checkpoint, news.where
+        result.counts, result.where, result.ended_early = intake.counts, news.where, intake.has_ended_early
+        is_own = news.checkpoint >= self._appender.lines.spans[-1].first
+        result.checkpoint = news.checkpoint if is_own else ready.parent
         result.findings = self._calls.findings(raised, news.findings)
         result.waiting = 0 if news.failed and news.failed.set_aside_from else intake.last_checkpoint - news.checkpoint
         with suppress(OplogError):
@@ -194,22 +264,29 @@ class Run:
 
     def _end(self, ended: RunEnded) -> None:
         if (failed := self._news.failed) and failed.set_aside_from:
-            self._set_aside(failed.set_aside_from, failed)
+            self._set_aside(failed)
         if self._result.findings or self._noted_findings:
             self._appender.record(FindingsNoted(self._result.findings))
         self._appender.record(ended)
         self._appender.sync(settle=True)
+        with suppress(OSError):  # The next command then reads this run's segments instead.
+            self._appender.save_index()
         # A failed run's last frames stay, for the post-mortem.
         if self._settings.retain == "none" and self._result.succeeded:
-            self._appender.begin_segment()
-            self._discard(before=ended.committed + 1)
+            self._appender.begin_segment(is_between_runs=True)
+            self._discard(before=self._appender.ledger.position.number + 1)
         self._result.log_bytes = self._log().size_bytes
 
-    def _set_aside(self, first: int, failed: Failed) -> None:
-        last = self._appender.ledger.position.number
-        self._appender.record(SetAside(first, last, failed.message, failed.row))
+    def _set_aside(self, failed: Failed) -> None:
+        """The checkpoint's descendants go with it, also those of later runs from the same state file."""
+        lines, first = self._appender.lines, failed.set_aside_from or 0
+        span = lines.span_of(first)
+        assert span
+        later = [s for s in lines.spans if s.flags and s.first > first and s.state_file == span.state_file]
+        for low, high in [(first, span.last), *((s.first, s.last) for s in later if first in lines.line(s.first))]:
+            self._appender.record(SetAside(low, high, failed.message, failed.row))
+            self._console.say("WARNING", f"set aside {checkpoint_range(low, high)}, which the state has not passed")
         self._appender.sync(settle=True)
-        self._console.say("WARNING", f"set aside {checkpoint_range(first, last)}, which the state has not passed")
 
     def _discard(self, before: int) -> None:
         try:

@@ -2,17 +2,18 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from weakref import WeakSet
 
 import pyarrow as pa
+from msgspec.structs import replace
 
 from oplog.errors import OplogError, SyncStopped
 from oplog.log import lanes
 from oplog.log.appender import Appender
 from oplog.log.format import Kind
-from oplog.log.records import CallRefused, Checkpoint, Counts, RunStarted, Truncate, Uploaded, Warned
+from oplog.log.records import CallRefused, Checkpoint, Counts, DeferredTruncate, RunStarted, Truncate, Uploaded, Warned
 from oplog.masking import Mask
 from oplog.model import SourceTable
 from oplog.sink.buffer import Buffer
@@ -32,6 +33,8 @@ class Intake:
         appender: Appender,
         run: RunStarted,
         mask: Mask,
+        *,
+        pending_truncates: Sequence[DeferredTruncate],
         on_checkpoint: Callable[[Checkpoint], None],
         on_warning: Callable[[str], None],
         on_refusal: Callable[[CallRefused, Exception], None],
@@ -40,6 +43,7 @@ class Intake:
         # Threads may lose a few of each other's subtractions, which only makes a frame a little larger.
         self.room_bytes = BUFFER_BYTES
         self.is_closed = False
+        self.has_ended_early = False
         self.failure: Failure | None = None
         self.writing_thread: int | None = None
         self.last_checkpoint = appender.ledger.position.number
@@ -52,9 +56,16 @@ class Intake:
         self._checkpointed = Counts()
         self._pending = Counts()
         self._pending_bytes = 0
-        self._state: bytes | None = None
+        # The file does not hold the state that a re-sync or a piped state begins with, so any checkpoint saves it.
+        self._state = run.state if run.is_resync or run.is_state_given else None
+        self._moves_the_head = appender.lines.head(run.state_file) != run.parent
         _intakes.add(self)
         appender.record(run)
+        if run.is_resync:
+            pending_truncates = [DeferredTruncate(None, self.last_checkpoint + 1, ())]
+        # Each deferred truncate, with the time from which this run's rows are spared.
+        self._deferred = {truncate.table: (truncate, appender.ledger.time_us) for truncate in pending_truncates}
+        self._checkpointed_deferred = dict(self._deferred)
 
     @property
     def counts(self) -> Counts:
@@ -68,6 +79,11 @@ class Intake:
         """From now on every operation raises. The first failure is the run's."""
         self.failure = self.failure or failure
         self.is_closed = True
+
+    def end_early(self) -> None:
+        """From now on every operation raises, and yet the run has not failed."""
+        with self._lock:
+            self.has_ended_early = self.is_closed = True
 
     @contextmanager
     def checking(self, operation: str, table: object, row: object) -> Iterator[None]:
@@ -116,6 +132,9 @@ class Intake:
             self._flush()
             self._appender.record(Truncate(table, self.buffer.next_seqs(1)[0], deferred))
             self._pending.truncates += 1
+            if deferred:
+                ledger = self._appender.ledger
+                self._deferred[table] = DeferredTruncate(table, ledger.position.number + 1, ()), ledger.time_us
 
     def warn(self, message: str) -> None:
         message = self.masked(message)
@@ -127,7 +146,7 @@ class Intake:
         with self._writing():
             self._flush()
             self._pending.checkpoints += 1
-            self._state = state
+            self._state, self._checkpointed_deferred = state, dict(self._deferred)
             self._checkpoint(closing=False)
 
     def close(self) -> None:
@@ -136,8 +155,12 @@ class Intake:
             self.is_closed = True
             try:
                 self._flush()
-                ledger, pending = self._appender.ledger, self._pending
-                is_left = pending != Counts() or ledger.deferred_truncates or not ledger.declarations_are_checkpointed
+                is_left = (
+                    self._pending != Counts()
+                    or (self._deferred and not self.has_ended_early)
+                    or self._appender.lines.has_unsaved_declarations
+                    or self._moves_the_head
+                )
                 if is_left and self.failure is None:
                     self._checkpoint(closing=True)
             except OplogError as error:
@@ -148,11 +171,17 @@ class Intake:
 
     def _checkpoint(self, closing: bool) -> None:
         ledger = self._appender.ledger
-        deferred = list(ledger.deferred_truncates) if closing else []
         number = ledger.position.number + 1
-        checkpoint = Checkpoint(number, self._state, self._pending, self._pending_bytes, closing, deferred)
+        # An early end keeps the last state, so it also keeps only the truncates that were called before that state.
+        calls = self._checkpointed_deferred if self.has_ended_early else self._deferred
+        truncates = [replace(call, spared=(*call.spared, (since, ledger.time_us))) for call, since in calls.values()]
+        checkpoint = Checkpoint(number, self._state, self._pending, self._pending_bytes, closing)
+        if closing and not self.has_ended_early:
+            checkpoint.deferred_truncates = truncates
+        else:
+            checkpoint.pending_truncates = truncates
         self._appender.checkpoint(checkpoint)
-        self.last_checkpoint = number
+        self.last_checkpoint, self._moves_the_head = number, False
         self._checkpointed, self._pending, self._pending_bytes = self.counts, Counts(), 0
         self._on_checkpoint(checkpoint)
 
@@ -169,6 +198,8 @@ class Intake:
     def _raise_if_closed(self) -> None:
         if self.failure:
             raise KeyboardInterrupt if self.failure.interrupted else SyncStopped(self.failure.message)
+        if self.has_ended_early:
+            raise SyncStopped("the run was ended early")
         if self.is_closed:
             raise RuntimeError("the sync has ended; operations can only be called while update() runs")
 

@@ -85,6 +85,11 @@ class Sink:
         self._intake.stop(Failure(_message(message), trace or "", called_from()))
         raise SyncStopped(message)
 
+    def end_early(self) -> NoReturn:
+        """Ends the run as a success. The rows so far are committed under the last state, and no deferred truncate."""
+        self._intake.end_early()
+        raise SyncStopped("the run was ended early")
+
     def _take_exactly(self, operation: RowOperation, table: str, row: Row, schema: str | None) -> tuple[Cells, int]:
         with self._intake.checking(operation, table, row), self._layouts_lock:
             name = source_table(table, schema)

@@ -30,15 +30,23 @@ class ShapeChanges(Exception):
     """Widening goes checkpoint by checkpoint, so a group in which a shape changes has to be split."""
 
 
+class TableMissing(Exception):
+    """The destination once had this table. Folding into a new one would give only a part of its rows."""
+
+    def __init__(self, table: TableName) -> None:
+        self.table = table
+
+
 @dataclass(frozen=True)
 class Target:
-    """The destination as the fold sees it. `declarations` stand in for the logged ones, if given."""
+    """The destination as the fold sees it. `declarations` are the logged ones, unless later ones stand in for them."""
 
     writer: Writer
     contents: Contents
     names: Names
     is_included: Callable[[TableName], bool]
-    declarations: Sequence[Declaration] | None = None
+    declarations: Sequence[Declaration]
+    is_missing: Callable[[TableName], bool] = lambda table: False
 
 
 class Observer(Protocol):
@@ -59,8 +67,8 @@ class Fold:
         self._target = target
         self._workspace = workspace
         self._observer = observer
-        logged = group[0].run.declarations
-        declarations = logged if target.declarations is None else target.declarations
+        logged = group[0].opening.declarations
+        declarations = target.declarations
         self._logged_types = {declaration.table: declaration.columns for declaration in logged}
         self._types = {declaration.table: declaration.columns for declaration in declarations}
         self._declared = declared_tables(declarations, target.names)
@@ -100,9 +108,11 @@ class Fold:
                 if not truncate.deferred and self._is_wanted(table := self._name(truncate.table), checkpoint.number):
                     truncations[table].at_us = time_us
             for deferred in checkpoint.record.deferred_truncates:
-                if self._is_wanted(table := self._name(deferred.table), checkpoint.number):
-                    truncations[table].deferred_at_us = deferred.time_us
-                    truncations[table].deferred_until_us = checkpoint.time_us
+                # A re-sync covers every table that its line has written, and those that it declares or writes now.
+                every_table = self._target.contents.own | self._declared.keys() | self._surveys.keys()
+                for table in [self._name(deferred.table)] if deferred.table else sorted(every_table):
+                    if self._is_wanted(table, checkpoint.number):
+                        truncations[table].deferred.append(deferred)
         return truncations
 
     def _shapes(self, truncated: Iterable[TableName]) -> dict[TableName, Shape]:
@@ -140,13 +150,15 @@ class Fold:
             rows = merge(workspace, staged, stored)
         else:
             rows = stored or staged.upserts.narrow(new.arrow_schema)
-        if truncation.deferred_at_us:
+        if truncation.deferred:
             swept = (with_deleted(batch, pc.or_(batch[DELETED], truncation.is_not_spared(batch))) for batch in rows)
             rows = Spool(new.arrow_schema, workspace.scratch, swept)
         return TableChange(table, new, rows, replaces_all=old is not None and needs_rewrite(old, new))
 
     def _survey(self, table: TableName) -> Survey:
         if table not in self._surveys:
+            if table not in self._target.contents.tables and self._target.is_missing(table):
+                raise TableMissing(table)
             self._surveys[table] = Survey(table, self._target.writer.shape(table), self._declared.get(table))
         return self._surveys[table]
 

@@ -1,12 +1,14 @@
 """The rows that a destination already has, as far as a change needs them, in the table's new shape."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from oplog.errors import Unloadable
+from oplog.log.records import DeferredTruncate
 from oplog.model import DELETED, SYNCED, TableName
 from oplog.words import counted
 from replay.fold.workspace import Workspace
@@ -20,22 +22,24 @@ _EXAMPLES = 5
 
 @dataclass
 class Truncation:
-    """Times of a table's last truncates; 0 for none.
-
-    A deferred one spares rows synced between its call and the run's end. The log's times only rise, so that is log
-    order; a later time can only come from another log's clock.
-    """
+    """The time of a table's last immediate truncate, or 0, and the deferred ones that are now carried out."""
 
     at_us: int = 0
-    deferred_at_us: int = 0
-    deferred_until_us: int = 0
+    deferred: list[DeferredTruncate] = field(default_factory=list)
 
     def __bool__(self) -> bool:
-        return bool(self.at_us or self.deferred_at_us)
+        return bool(self.at_us or self.deferred)
 
     def is_not_spared(self, batch: pa.RecordBatch) -> pa.Array:
         synced = batch[SYNCED].view(pa.int64())
-        return pc.or_(pc.less(synced, self.deferred_at_us), pc.greater(synced, self.deferred_until_us)).fill_null(True)
+
+        def is_spared_by(truncate: DeferredTruncate) -> pa.Array:
+            within = (
+                pc.and_(pc.greater_equal(synced, low), pc.less_equal(synced, high)) for low, high in truncate.spared
+            )
+            return reduce(pc.or_, within)
+
+        return pc.invert(reduce(pc.and_, map(is_spared_by, self.deferred))).fill_null(True)
 
 
 def needs_rewrite(old: Shape, new: Shape) -> bool:
@@ -94,8 +98,8 @@ def check_new_key(workspace: Workspace, table: TableName, old: Shape, key: tuple
         )
         raise Unloadable(
             f"cannot change the key of table {table} from ({', '.join(old.key)}) to ({', '.join(key)}), because its "
-            f"rows are not unique, or are NULL, under the new key: {examples}. Choose another key, or start afresh "
-            "with `oplog reset` or `oplog replay --current-schema`."
+            f"rows are not unique, or are NULL, under the new key: {examples}. Choose another key, or start again "
+            "with `oplog rewind 0`."
         )
 
 

@@ -1,25 +1,31 @@
-"""The loader's side of a run: recovers, then follows the log, and moves the state file behind each commit."""
+"""The loader's side of a run: resumes, then follows the log, and moves the state file behind each commit."""
 
-import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 
-from oplog.errors import OplogError, Unavailable, Unloadable
+from msgspec.structs import replace
+
+from oplog.errors import Held, LogDamaged, OplogError, Unavailable, Unloadable
 from oplog.log.checkpoints import LoggedCheckpoint
 from oplog.log.cipher import Key
 from oplog.log.reader import Log
-from oplog.log.records import Finding, RunStarted
+from oplog.log.records import Finding, Opening
+from oplog.model import Declaration, Naming
+from replay.choices import choose_naming
 from replay.findings.inspector import Inspector
-from replay.load.known import label_of, note_checkpoint
-from replay.load.loader import Loader, LoadOptions
+from replay.load.delivery import Delivery, NotRebuiltUnasked
+from replay.load.known import label_of, read_note
+from replay.load.loader import Commit, LoadOptions
 from replay.load.messages import Committed, Failed, Finished, Ready, Reply, Said, Start
-from replay.load.narration import narrate
-from replay.load.recovery import check_not_a_partial_replay, check_position, choose_naming, resume_after
-from replay.load.skipping import checkpoints_to_skip
-from replay.load.waiting import state_facts
+from replay.load.narration import Narrator
+from replay.load.offers import RESYNC
+from replay.load.reading import Undeliverable
+from replay.load.resuming import Resumption
+from replay.load.states import settle_states
 from replay.rules.declared import declared_tables
 from state.project import Project
 from state.state_file import StateFile
-from writers.protocol import Writer
+from writers.protocol import Contents, Writer
 
 _FAR_BEHIND_CHECKPOINTS = 100
 # A commit has a fixed cost, and its syncs slow the log's. So after a small one, a few more checkpoints may gather.
@@ -28,7 +34,7 @@ _GATHERING_SECONDS = 0.1
 
 
 class Follower:
-    """Its steps return `Failed` rather than raise. If that `may_pass`, the same step can be tried again."""
+    """After an error that `may_pass`, the same step can be tried again."""
 
     def __init__(
         self,
@@ -39,127 +45,210 @@ class Follower:
         pause: Callable[[float], object],
     ) -> None:
         """`pause` waits for so many seconds, or until the run is finishing."""
+        self.commits = 0
         self._request = request
         self._project = project
         self._key = key
         self._send = send
         self._pause = pause
+        self._narrator = Narrator(self._say)
         self._coalesces = request.coalesce or request.destination.coalesces
         self._has_suggested_coalescing = self._coalesces
         self._has_yielded_state = False
+        self._has_named_viewer = False
         self._writer: Writer | None = None
-        self._loader: Loader | None = None
-        self._run: RunStarted | None = None
+        self._delivery: Delivery | None = None
+        self._ready: Ready | None = None
+        self._has_begun = False
+        self._is_following = False  # The destination is at the run's parent, or past it.
+        self._end = 0  # The log's last checkpoint before the run.
+        self._opening: Opening | None = None
         self._unsettled: LoggedCheckpoint | None = None
 
-    def start(self) -> Ready | Failed:
+    def start(self) -> Ready:
+        self._close()
+        request, project = self._request, self._project
+        log = Log(project.log, project.disk, self._key)
+        self._end = log.ledger.position.number
+        self._writer = request.destination.open(log.id, project.scratch, project.disk)
         try:
-            return self._start()
-        except (OplogError, OSError) as error:
-            return self._failed(error)
+            contents, is_held = self._writer.contents(), False
+        except Held as error:
+            note = read_note(log, label_of(request.destination, log))
+            if request.is_resync or not (note and note.shown):
+                raise
+            self.name_viewer(error)
+            contents, is_held = Contents(note.shown, note.naming), True
+        naming = choose_naming(contents, request.naming, self._earlier_naming(log), self._say)
+        delivery = self._deliver(log, contents, naming)
+        self._ready = Resumption(request, project, delivery, self._say, is_held=is_held).prepare(self._narrate)
+        if not is_held:
+            self._begin_following(delivery)
+        return self._ready
 
-    def follow(self) -> Failed | None:
+    def restore(self, declarations: list[Declaration]) -> Ready:
+        """Brings back the declared tables that were dropped, before the run fetches anything."""
+        assert self._delivery and self._ready
+        names = self._delivery.loader.names
+        with suppress(Unloadable):  # The run's first checkpoint says so, and is set aside.
+            self._delivery.restore(names.table(declaration.table) for declaration in declarations)
+        return replace(self._ready, may_lack_tables=False)
+
+    def follow(self) -> None:
         """Loads every checkpoint that is durable by now."""
-        try:
-            self._load()
-        except (OplogError, OSError) as error:
-            return self._failed(error)
-        return None
-
-    def finish(self) -> Finished:
-        loader, writer = self._loader, self._writer
-        finished = Finished(0, [], "")
-        if loader and writer:
-            finished = Finished(loader.reached, self._findings(), writer.where(list(loader.written)))
-            loader.close()
-        if writer:
-            writer.close()
-        self._loader = self._writer = None
-        return finished
-
-    def _start(self) -> Ready:
-        self.finish()
-        request, destination = self._request, self._request.destination
-        log = self._log = Log(self._project.log, self._project.disk, self._key)
-        label = self._label = label_of(destination, log)
-        self._writer = destination.open(log.id, self._project.scratch, self._project.disk)
-        contents = self._writer.contents()
-        check_position(log, contents, label)
-        check_not_a_partial_replay(log, contents, label)
-        facts = state_facts(log, self._project, request.state_file, request.given_state)
-        self._passed, last, last_run = facts.passed, log.ledger.position.number, log.ledger.run
-        skips_to, is_fresh_start = checkpoints_to_skip(log, destination, contents, facts, self._say)
-        # A destination that is filled again gets the naming that it had.
-        is_refilled = last_run and last_run.destination == label and skips_to < log.ledger.last_change
-        default = last_run.naming if last_run and is_refilled else "fivetran"
-        options = LoadOptions(choose_naming(contents, request.naming, default, self._say), self._coalesces)
-        reached = max(resume_after(log, destination, contents), skips_to, log.pruned_to)
-        loader = self._loader = Loader(log, self._writer, options, reached, self._project.scratch)
-
-        waiting = facts.last_waiting if facts.last_waiting and facts.last_waiting.number > skips_to else None
-        if waiting and waiting.number > contents.position.number:
-            self._say("INFO", "loading the checkpoints that wait in the log from an earlier run")
-        self._load()
-        self._unsettled = waiting  # The destination may have had it already, and only the state file not.
+        self._has_begun = True
+        delivery = self._delivery if self._is_following else self._resume_after_viewer()
+        assert delivery
         self._settle()
-        note_checkpoint(log, destination, last)
-
-        state_file = self._state_file(request.state_file)
-        state_file.adopt(last)
-        state = request.given_state or json.dumps(state_file.read() or {}).encode()
-        loader.inspector, loader.written, self._run = Inspector(), {}, None
-        return Ready(
-            state, options.naming, label, skips_to if skips_to > contents.position.number else 0, is_fresh_start
-        )
-
-    def _load(self) -> None:
-        assert self._loader
-        self._settle()
-        for commit in self._loader.load():
-            last = commit.last
-            self._run, self._unsettled = last.run, last
+        for commit in delivery.load():
+            self.commits += 1
+            self._opening, self._unsettled = commit.checkpoints[-1].opening, commit.checkpoints[-1]
             self._settle()
-            for line in narrate(commit):
-                self._say("INFO", line)
-            if self._loader.inspector:
-                self._send(Committed(last.number, commit.rows, self._findings()))
-                if self._coalesces and not self._loader.waiting_count and commit.rows < _WORTH_A_COMMIT_ROWS:
-                    self._pause(_GATHERING_SECONDS)
-            if not self._has_suggested_coalescing and self._loader.waiting_count >= _FAR_BEHIND_CHECKPOINTS:
+            self._narrator.tell(commit)
+            self._send(Committed(commit.number, commit.rows, self._findings()))
+            waiting = delivery.loader.waiting_count
+            if self._coalesces and not waiting and commit.rows < _WORTH_A_COMMIT_ROWS:
+                self._pause(_GATHERING_SECONDS)
+            if not self._has_suggested_coalescing and waiting >= _FAR_BEHIND_CHECKPOINTS:
                 self._has_suggested_coalescing = True
                 self._say("WARNING", "the loader is far behind; with --coalesce, waiting checkpoints share a commit")
 
+    def rest(self) -> None:
+        """For when there has been nothing to load for a while, so that people can look at the tables."""
+        self._narrator.flush()
+        if self._writer:
+            self._writer.let_go()
+
+    def finish(self) -> Finished:
+        self._narrator.flush()
+        delivery, finished = self._delivery, Finished(0, [], "")
+        if delivery and self._writer:
+            where = self._writer.where(list(delivery.loader.written))
+            finished = Finished(delivery.reached if self._is_following else 0, self._findings(), where)
+        self._close()
+        return finished
+
+    def name_viewer(self, error: Held) -> None:
+        if not self._has_named_viewer:
+            self._has_named_viewer = True
+            self._say("WARNING", f"{error} Meanwhile the sync goes on into the log, and is loaded when that is done.")
+
+    def may_pass(self, error: Exception) -> bool:
+        """A destination that cannot be opened at all stops the run at once."""
+        return self._delivery is not None and isinstance(error, Unavailable | OSError)
+
+    def failure(self, error: Exception) -> Failed:
+        """Puts an error into words, with the way on."""
+        self._narrator.flush()
+        delivery, offers = self._delivery, self._request.offers
+        # A run that has begun is the last one, so commands follow its state file unasked.
+        if delivery and not self._has_begun and delivery.log.lines.last_state_file != self._request.state_file:
+            offers = replace(offers, state_file=self._request.state_file)
+        if isinstance(error, Undeliverable):
+            return Failed(f"{error}. To go on, {RESYNC}.")
+        if isinstance(error, NotRebuiltUnasked):
+            return Failed(
+                f"{error}. Nothing is rebuilt there unasked. Bring it back with {offers.replay()}, or {RESYNC}."
+            )
+        checkpoint = delivery.loader.next_waiting if delivery else None
+        if not (delivery and checkpoint) or isinstance(error, Held | LogDamaged):
+            return Failed(str(error), may_pass=self.may_pass(error))
+        rewind = f"go back to before it with {offers.rewind(delivery.reached)}"
+        if not isinstance(error, Unloadable):
+            message = (
+                f"{str(error).rstrip('.')}. If checkpoint {checkpoint.number} fails like this every time, {rewind}."
+            )
+            return Failed(message, may_pass=self.may_pass(error))
+        note = StateFile(self._project, checkpoint.opening.state_file, delivery.log.id).note
+        is_own = checkpoint.opening.destination == delivery.label and not delivery.loader.is_midway
+        if is_own and note and checkpoint.number > note.passed:
+            return Failed(str(error), error.row, set_aside_from=checkpoint.number)
+        return Failed(
+            f"{delivery.label} cannot take checkpoint {checkpoint.number}: {error} To go on, {rewind}.", error.row
+        )
+
+    def _deliver(self, log: Log, contents: Contents, naming: Naming) -> Delivery:
+        destination = self._request.destination
+        assert self._writer
+        options = LoadOptions(naming, self._coalesces)
+        self._delivery = Delivery(
+            log,
+            destination,
+            self._writer,
+            contents,
+            options,
+            scratch=self._project.scratch,
+            say=self._say,
+            rebuilds=not destination.is_shared,
+        )
+        self._delivery.is_resync = self._request.is_resync
+        return self._delivery
+
+    def _earlier_naming(self, log: Log) -> Naming:
+        """A destination that is filled again from the log gets the naming that it had."""
+        request = self._request
+        note = read_note(log, label := label_of(request.destination, log))
+        file = StateFile(self._project, request.state_file, log.id)
+        if request.is_resync or (file.is_empty and not (note and note.waiting(log.lines))):
+            return "fivetran"
+        return next((part.span.naming for part in log.lines.standing() if part.span.destination == label), "fivetran")
+
+    def _begin_following(self, delivery: Delivery) -> None:
+        delivery.loader.inspector, delivery.loader.written = Inspector(), {}
+        delivery.follow(after=self._end)
+        self._is_following = True
+
+    def _resume_after_viewer(self) -> Delivery:
+        """The run began on what the notes said of the destination. Now that it can be opened, that is checked."""
+        assert self._writer and self._delivery and self._ready
+        contents, assumed = self._writer.contents(), self._delivery
+        assumed.close()
+        delivery = self._deliver(assumed.log, contents, self._ready.naming)
+        if not (
+            delivery.is_placed
+            and (
+                contents.position == assumed.loader.shown
+                or delivery.reached in assumed.log.lines.line(self._ready.parent)
+            )
+        ):
+            self._delivery = assumed
+            raise OplogError(
+                f"{delivery.label} was changed while another program held it, so nothing was loaded. Run again."
+            )
+        delivery.finish_files()
+        if delivery.reached != self._ready.parent:
+            self._narrate(delivery.go_to(self._ready.parent))
+        settle_states(delivery.log, self._project, delivery.reached)
+        self._begin_following(delivery)
+        return delivery
+
+    def _narrate(self, commits: Iterator[Commit]) -> None:
+        for commit in commits:
+            self.commits += 1
+            self._narrator.tell(commit)
+        self._narrator.flush()
+
     def _settle(self) -> None:
-        """What follows a commit. It stays to be done until it has worked."""
-        if checkpoint := self._unsettled:
-            state_file = self._state_file(checkpoint.run.state_file)
-            if not state_file.advance(checkpoint.number, checkpoint.record.state) and not self._has_yielded_state:
+        """Writes the last commit's state. It stays to be done until it has worked."""
+        if (checkpoint := self._unsettled) and self._delivery:
+            file = StateFile(self._project, checkpoint.opening.state_file, self._delivery.log.id)
+            if not file.advance(checkpoint.position, checkpoint.record.state) and not self._has_yielded_state:
                 self._has_yielded_state = True
-                self._say("WARNING", f"{state_file.name} was changed by hand, so it is left as it is")
-            note_checkpoint(self._log, self._request.destination, checkpoint.number)
+                self._say("WARNING", f"{file.name} was changed by hand, so it is left as it is")
             self._unsettled = None
 
-    def _failed(self, error: Exception) -> Failed:
-        if not isinstance(error, Unloadable) or not error.checkpoint:
-            return Failed(str(error), may_pass=self._loader is not None and isinstance(error, Unavailable | OSError))
-        assert self._loader
-        checkpoint = self._loader.next_waiting
-        if (
-            checkpoint.number > self._passed
-            and checkpoint.run.destination == self._label
-            and not self._loader.is_midway
-        ):
-            return Failed(str(error), error.row, set_aside_from=checkpoint.number)
-        advice = "Empty the state file to fetch everything again, or see `oplog replay --current-schema`."
-        return Failed(f"{self._label} cannot take checkpoint {checkpoint.number}: {error} {advice}", error.row)
-
     def _findings(self) -> list[Finding]:
-        if not (self._loader and self._loader.inspector and self._run):
+        loader = self._delivery.loader if self._delivery else None
+        if not (loader and loader.inspector and self._opening):
             return []
-        return self._loader.inspector.findings(declared_tables(self._run.declarations, self._loader.names))
+        return loader.inspector.findings(declared_tables(self._opening.declarations, loader.names))
 
-    def _state_file(self, name: str) -> StateFile:
-        return StateFile(self._project, name, self._log.id)
+    def _close(self) -> None:
+        if self._delivery:
+            self._delivery.close()
+        if self._writer:
+            self._writer.close()
+        self._delivery = self._writer = None
 
     def _say(self, level: str, text: str) -> None:
         self._send(Said(level, text))

@@ -1,81 +1,80 @@
-"""Takes a destination from checkpoint to checkpoint, each exactly once."""
+"""Folds a series of checkpoints into a destination, each exactly once. It does not choose which: `delivery` does."""
 
 import random
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
 from oplog.errors import Conflict, OplogError, Unavailable, Unloadable
-from oplog.log.checkpoints import Checkpoints, LoggedCheckpoint
-from oplog.log.ledger import is_set_aside
-from oplog.log.reader import Log
-from oplog.model import Declaration, Naming, TableName
+from oplog.log.checkpoints import LoggedCheckpoint
+from oplog.model import Declaration, Naming, Position, TableName
 from replay.findings.inspector import Inspector
 from replay.fold.fold import Fold, ShapeChanges, Target
 from replay.fold.workspace import Workspace
 from replay.rules.names import Names
-from writers.protocol import ChangeSet, Shape, Writer
+from writers.protocol import ChangeSet, Shape, TableChange, Writer
 
-CURRENT_SCHEMA = "--current-schema"
 _GROUP_CHECKPOINTS_MAX = 4096
 _GROUP_BYTES_MAX = 32 << 20
 _CONFLICTS_MAX = 30
+
+Reshaping = tuple[TableName, Shape | None, Shape]
 
 
 @dataclass(frozen=True)
 class LoadOptions:
     naming: Naming
-    coalesce: bool
+    coalesce: bool = True
     replay_options: str = ""
     is_included: Callable[[TableName], bool] = lambda table: True
-    declarations: Sequence[Declaration] | None = None
+    # Each is a checkpoint's number, with declarations that stand in for the logged ones before it. The last one wins.
+    redeclarations: Sequence[tuple[int, Sequence[Declaration]]] = ()
     places_files: bool = True
     default_schema: str | None = None  # In place of the writer's own.
 
 
 @dataclass(frozen=True)
 class Commit:
-    """Checkpoints that the destination now has, files included, and the tables whose shape they changed."""
+    """The destination is now at checkpoint `number`, uploads included. A move or a rebuild has no `checkpoints`."""
 
-    checkpoints: Sequence[LoggedCheckpoint]
-    reshaped: Sequence[tuple[TableName, Shape | None, Shape]] = field(default_factory=list)
-
-    @property
-    def last(self) -> LoggedCheckpoint:
-        return self.checkpoints[-1]
-
-    @property
-    def rows(self) -> int:
-        return sum(checkpoint.record.counts.rows for checkpoint in self.checkpoints)
+    number: int
+    checkpoints: Sequence[LoggedCheckpoint] = ()
+    reshaped: Sequence[Reshaping] = field(default_factory=list)
+    rows: int = 0  # The operations that it folded, or the rows that a move wrote.
 
 
 class Loader:
-    """Loads the checkpoints after `reached`. Those that the destination has already only get their files placed."""
+    """`shown` is the position that the destination last showed."""
 
-    def __init__(self, log: Log, writer: Writer, options: LoadOptions, reached: int, scratch: Path) -> None:
-        self.reached = reached
+    def __init__(self, writer: Writer, options: LoadOptions, shown: Position, scratch: Path) -> None:
+        self.shown = shown
         self.names = Names(options.naming, options.default_schema or writer.default_schema)
         self.inspector: Inspector | None = None
         self.written: dict[TableName, None] = {}
         self.is_midway = False  # Some of the next checkpoint's tables have it already.
-        self._log = log
+        self.is_missing: Callable[[TableName], bool] = lambda table: False
+        self.adopted: frozenset[TableName] = frozenset()  # For the next commit to record.
         self._writer = writer
         self._options = options
         self._workspace = Workspace(scratch)
-        self._checkpoints = Checkpoints(log, reached)
+        self._checkpoints: Iterable[LoggedCheckpoint] = ()
         self._waiting: deque[LoggedCheckpoint] = deque()
         self._group_size = _GROUP_CHECKPOINTS_MAX
-        self._shown = 0
 
-    def load(self, until: int | None = None) -> Iterator[Commit]:
-        """Up to `until`, or the log's durable end. After `Unavailable`, calling again goes on from where it was."""
+    def take(self, checkpoints: Iterable[LoggedCheckpoint]) -> None:
+        """What to load next. Iterating over them again must go on from where it stopped."""
+        self._checkpoints = checkpoints
+        self._waiting.clear()
+
+    def load(self) -> Iterator[Commit]:
+        """After an error, calling it again goes on from where it was."""
         conflicts = 0
-        while self._read_ahead(until):
+        while self._read_ahead():
             try:
-                commit = self._commit_next(until)
+                commit = self._commit_next()
             except Conflict:
                 conflicts += 1
                 if conflicts > _CONFLICTS_MAX:
@@ -88,8 +87,19 @@ class Loader:
                 conflicts = 0
                 for _ in commit.checkpoints:
                     self._waiting.popleft()
-                self.reached = commit.last.number
                 yield commit
+
+    def commit(
+        self, position: Position, changes: Sequence[TableChange], dropped: frozenset[TableName] = frozenset()
+    ) -> list[Reshaping]:
+        options, writer = self._options, self._writer
+        reshaped = [(c.table, old, c.shape) for c in changes if (old := writer.shape(c.table)) != c.shape]
+        self.shown = writer.commit(
+            ChangeSet(self.shown, position, options.naming, options.replay_options, changes, dropped, self.adopted)
+        )
+        self.adopted = frozenset()
+        self.written.update(dict.fromkeys(change.table for change in changes))
+        return reshaped
 
     @property
     def waiting_count(self) -> int:
@@ -97,49 +107,36 @@ class Loader:
         return len(self._waiting)
 
     @property
-    def next_waiting(self) -> LoggedCheckpoint:
-        return self._waiting[0]
+    def next_waiting(self) -> LoggedCheckpoint | None:
+        return self._waiting[0] if self._waiting else None
 
     def close(self) -> None:
         self._workspace.close()
 
-    def _read_ahead(self, until: int | None) -> bool:
-        self._log.refresh()
+    def _read_ahead(self) -> bool:
         waiting_bytes = sum(checkpoint.size_bytes for checkpoint in self._waiting)
         checkpoints = iter(self._checkpoints)
         while len(self._waiting) < _GROUP_CHECKPOINTS_MAX and waiting_bytes < _GROUP_BYTES_MAX:
-            if until is not None and (self._waiting[-1].number if self._waiting else self.reached) >= until:
-                break
             if (checkpoint := next(checkpoints, None)) is None:
                 break
-            if not is_set_aside(self._log.ledger, checkpoint.number):
-                self._waiting.append(checkpoint)
-                waiting_bytes += checkpoint.size_bytes
-        return bool(self._waiting) and (until is None or self._waiting[0].number <= until)
+            self._waiting.append(checkpoint)
+            waiting_bytes += checkpoint.size_bytes
+        return bool(self._waiting)
 
-    def _commit_next(self, until: int | None) -> Commit | None:
+    def _commit_next(self) -> Commit | None:
         """None if the group has to be split first."""
         contents = self._writer.contents()
-        if contents.position.number < self._shown:
-            raise OplogError(f"the destination went back from checkpoint {self._shown} while loading. Run again.")
-        self._shown, self.is_midway = contents.position.number, bool(contents.ahead)
-        if self._waiting[0].number <= self._shown:
-            group = [checkpoint for checkpoint in self._waiting if checkpoint.number <= self._shown]
-            if group[-1].number == self._shown and group[-1].position != contents.position:
-                raise OplogError("a copy of this project is writing to the same destination. Stop one of them.")
-            self._place_files(group)
-            return Commit(group)
-
-        group, options = self._next_group(until), self._options
-        target = Target(self._writer, contents, self.names, options.is_included, options.declarations)
+        self.is_midway = bool(contents.ahead)
+        if contents.position != self.shown:
+            return self._already_committed(contents.position)
+        group, options = self._next_group(), self._options
+        declarations = self._declarations_for(group[0])
+        target = Target(self._writer, contents, self.names, options.is_included, declarations, self.is_missing)
         inspector = Inspector() if self.inspector else None
         try:
             changes = Fold(group, target, self._workspace, inspector).changes()
             self._writer.check_files([(table, path) for table, path, _ in self._files(group)])
-            reshaped = [(c.table, old, c.shape) for c in changes if (old := self._writer.shape(c.table)) != c.shape]
-            position = group[-1].position
-            change_set = ChangeSet(contents.position, position, options.naming, options.replay_options, changes)
-            self._shown = self._writer.commit(change_set).number
+            reshaped = self.commit(group[-1].position, changes)
         except (ShapeChanges, Unloadable) as error:
             if len(group) == 1 and isinstance(error, Unloadable):
                 error.checkpoint = group[0].number
@@ -147,30 +144,50 @@ class Loader:
             self._group_size = (len(group) + 7) // 8
             return None
         self._group_size = min(self._group_size * 64, _GROUP_CHECKPOINTS_MAX)
-        self.written.update(dict.fromkeys(change.table for change in changes))
         if self.inspector and inspector:
             self.inspector.join(inspector)
-        self._place_files(group)
-        return Commit(group, reshaped)
+        return self._with_files_placed(group, contents.position, reshaped)
 
-    def _next_group(self, until: int | None) -> list[LoggedCheckpoint]:
+    def _already_committed(self, position: Position) -> Commit:
+        """A commit whose reply was lost did land, or a replay of the same log got there first."""
+        positions = [checkpoint.position for checkpoint in self._waiting]
+        if position not in positions:
+            raise OplogError(
+                f"the destination went from checkpoint {self.shown.number} to {position.number} while loading. Another "
+                "command, or a copy of this project, is writing to it. Let that end, and run again."
+            )
+        before, self.shown = self.shown, position
+        return self._with_files_placed(list(islice(self._waiting, positions.index(position) + 1)), before, [])
+
+    def _with_files_placed(self, group: list[LoggedCheckpoint], before: Position, reshaped: list[Reshaping]) -> Commit:
+        """If that fails, the next try finds the group already committed, and places them again."""
+        shown, self.shown = self.shown, before
+        for table, path, chunks in self._files(group):
+            self._writer.put_file(table, path, chunks)
+        self.shown = shown
+        return Commit(group[-1].number, group, reshaped, sum(checkpoint.record.counts.rows for checkpoint in group))
+
+    def _next_group(self) -> list[LoggedCheckpoint]:
         """A group ends with its run, and at files, so that after a crash only the last checkpoint's can be missing."""
         group = [self._waiting[0]]
-        size_bytes = group[0].size_bytes
-        for checkpoint in islice(self._waiting, 1, self._group_size if self._options.coalesce else 1):
+        run, size_bytes = group[0].opening.run, group[0].size_bytes
+        for checkpoint in islice(self._waiting, 1, self._group_size if self._options.coalesce and run else 1):
             size_bytes += checkpoint.size_bytes
-            is_past = size_bytes > _GROUP_BYTES_MAX or (until is not None and checkpoint.number > until)
-            if is_past or checkpoint.run.run != group[0].run.run or group[-1].operations.uploads:
+            if size_bytes > _GROUP_BYTES_MAX or checkpoint.opening.run != run or group[-1].operations.uploads:
                 break
             group.append(checkpoint)
         return group
+
+    def _declarations_for(self, checkpoint: LoggedCheckpoint) -> Sequence[Declaration]:
+        declarations: Sequence[Declaration] = checkpoint.opening.declarations
+        for number, later in self._options.redeclarations:
+            if number > checkpoint.number:
+                tables = {self.names.table(declaration.table) for declaration in later}
+                declarations = [*(d for d in declarations if self.names.table(d.table) not in tables), *later]
+        return declarations
 
     def _files(self, group: Sequence[LoggedCheckpoint]) -> Iterator[tuple[TableName, str, Iterator[bytes]]]:
         for checkpoint in group if self._options.places_files else ():
             for upload, chunks in checkpoint.operations.uploads:
                 if self._options.is_included(table := self.names.table(upload.table)):
                     yield table, upload.path, (chunk.payload() for chunk in chunks)
-
-    def _place_files(self, group: Sequence[LoggedCheckpoint]) -> None:
-        for table, path, chunks in self._files(group):
-            self._writer.put_file(table, path, chunks)

@@ -4,16 +4,17 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from oplog.log.records import Finding
-from oplog.model import Naming
+from oplog.log.records import DeferredTruncate, Finding
+from oplog.model import Declaration, Naming
+from replay.load.offers import Offers
 from writers.destinations import AnyDestination
 
 # Takes a level (INFO, WARNING, ...) and a line for the user.
 Say = Callable[[str, str], None]
 
 
-class Start(Struct, tag=True):
-    """Open the destination, and load whatever waits. `given_state`, if any, stands in for the file's."""
+class Start(Struct, tag=True, kw_only=True):
+    """Open the destination, and bring it to where the run starts. `given_state`, if any, stands in for the file's."""
 
     project: str
     destination: AnyDestination
@@ -21,6 +22,14 @@ class Start(Struct, tag=True):
     coalesce: bool
     state_file: str
     given_state: bytes | None
+    is_resync: bool
+    offers: Offers
+
+
+class Declared(Struct, tag=True):
+    """Follows a `Ready` that says `may_lack_tables`: bring back those that the run declares."""
+
+    declarations: list[Declaration]
 
 
 class Wake(Struct, tag=True):
@@ -32,11 +41,16 @@ class Finish(Struct, tag=True):
 
 
 class Ready(Struct, tag=True):
+    """The run starts from `state`, and its first checkpoint gets this `parent`."""
+
     state: bytes
     naming: Naming
     label: str
-    skips_to: int
-    is_fresh_start: bool
+    parent: int
+    had_tables: bool
+    pending_truncates: list[DeferredTruncate]
+    shared_with: list[str]  # Whatever else has put rows in this line's tables.
+    may_lack_tables: bool
 
 
 class Said(Struct, tag=True):
@@ -65,5 +79,5 @@ class Finished(Struct, tag=True):
     where: str
 
 
-Request = Start | Wake | Finish
+Request = Start | Declared | Wake | Finish
 Reply = Ready | Said | Committed | Failed | Finished

@@ -5,44 +5,51 @@ import os
 import queue
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Callable
+from functools import partial
 from typing import BinaryIO, TypeVar
 
 import msgspec
 
+from oplog.errors import Held, OplogError
 from oplog.log.cipher import key_from_environment
 from oplog.masking import Mask
 from replay.load.follower import Follower
-from replay.load.messages import Committed, Failed, Finish, Finished, Ready, Reply, Request, Said, Start, Wake
-from replay.load.retry import LAST_WAITS_SECONDS, growing_waits
+from replay.load.messages import Declared, Failed, Finish, Finished, Reply, Request, Said, Start, Wake
+from replay.load.retry import VIEWER_POLL_SECONDS, growing_waits, with_last_waits
 from state.project import Project
 
-_Result = TypeVar("_Result", bound=Ready | Failed | None)
+_IDLE_SECONDS = 2.0
+_Result = TypeVar("_Result")
 
 
 class Worker:
     def __init__(self, requests: BinaryIO, replies: BinaryIO) -> None:
         self._replies = replies
-        self._starts: queue.SimpleQueue[Start | Finish] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[Start | Declared | Finish] = queue.SimpleQueue()
         self._woken = threading.Event()
         self._finishing = threading.Event()
         self._mask = Mask({})
-        self._progress = 0
+        self._project: Project | None = None
         threading.Thread(target=self._listen, args=[requests], daemon=True).start()
 
     def serve(self) -> None:
         follower = None
-        try:
-            while isinstance(request := self._starts.get(), Start):
-                follower = follower or self._follower(request)
-                self._send(answer := self._with_last_waits(follower.start))
-                if isinstance(answer, Ready):
+        while not isinstance(request := self._requests.get(), Finish):
+            try:
+                if isinstance(request, Start):
+                    follower = follower or self._follower(request)
+                assert follower
+                step = follower.start if isinstance(request, Start) else partial(follower.restore, request.declarations)
+                self._send(ready := self._patiently(follower, step))
+                if not ready.may_lack_tables:
                     self._follow(follower)
                     break
-        except Exception:
-            self._send(Failed(f"the loader failed, which is a fault in oplog:\n{traceback.format_exc()}"))
+            except Exception as error:
+                if not isinstance(error, OplogError | OSError):
+                    error = OplogError(f"the loader failed, which is a fault in oplog:\n{traceback.format_exc()}")
+                self._send(follower.failure(error) if follower else Failed(str(error)))
         self._send(follower.finish() if follower else Finished(0, [], ""))
 
     def _follower(self, request: Start) -> Follower:
@@ -56,41 +63,39 @@ class Worker:
         waits = growing_waits()
         while not self._finishing.is_set():
             self._woken.clear()
-            failed = follower.follow()
-            if failed is None:
-                waits = growing_waits()
-                if not self._finishing.is_set():
-                    self._woken.wait()
-            elif failed.may_pass:
-                self._warn(failed, seconds := next(waits))
+            try:
+                follower.follow()
+            except Held as error:
+                follower.name_viewer(error)
+                self._finishing.wait(VIEWER_POLL_SECONDS)
+            except Exception as error:
+                if not follower.may_pass(error):
+                    raise
+                self._warn(error, seconds := next(waits))
                 self._finishing.wait(seconds)
             else:
-                self._send(failed)
-                return
-        if failed := self._with_last_waits(follower.follow):
-            self._send(failed)
+                waits = growing_waits()
+                if not self._finishing.is_set() and not self._woken.wait(_IDLE_SECONDS):
+                    follower.rest()
+                    self._woken.wait()
+        self._patiently(follower, follower.follow)
 
-    def _with_last_waits(self, step: Callable[[], _Result]) -> _Result:
-        """Gives up only after several failures with no commit between them."""
-        waits, progress = iter(LAST_WAITS_SECONDS), self._progress
-        while isinstance(result := step(), Failed) and result.may_pass:
-            if progress != self._progress:
-                waits = iter(LAST_WAITS_SECONDS)
-            if (seconds := next(waits, None)) is None:
-                break
-            self._warn(result, seconds)
-            progress = self._progress
-            time.sleep(seconds)
-        return result
+    def _patiently(self, follower: Follower, step: Callable[[], _Result]) -> _Result:
+        def warn(error: Exception, seconds: float) -> None:
+            if isinstance(error, Held):
+                follower.name_viewer(error)
+                self._send(Said("INFO", f"waiting up to {seconds:g} s for the destination to be free"))
+            else:
+                self._warn(error, seconds)
 
-    def _warn(self, failed: Failed, seconds: float) -> None:
-        self._send(Said("WARNING", f"{failed.message} (the log keeps the rows; trying again in {seconds:g} s)"))
+        return with_last_waits(step, may_pass=follower.may_pass, progress=lambda: follower.commits, warn=warn)
+
+    def _warn(self, error: Exception, seconds: float) -> None:
+        self._send(Said("WARNING", f"{error} (the log keeps the rows; trying again in {seconds:g} s)"))
 
     def _send(self, reply: Reply) -> None:
         if isinstance(reply, Said):
             reply.text = self._mask(reply.text)
-        elif isinstance(reply, Committed):
-            self._progress += 1
         elif isinstance(reply, Failed):
             reply.message = self._mask(reply.message)
         try:
@@ -106,7 +111,7 @@ class Worker:
                 if isinstance(request, Finish):
                     self._finishing.set()
                 if not isinstance(request, Wake):
-                    self._starts.put(request)
+                    self._requests.put(request)
                 self._woken.set()
         finally:
             os._exit(1)  # Our parent is gone, or wants us gone. A commit cut short rolls back.

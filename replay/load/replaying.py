@@ -1,31 +1,39 @@
 """Replays a log into any destination, with no connector."""
 
 import hashlib
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, suppress
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import msgspec
 
 from oplog.errors import OplogError, Unavailable, Unloadable
-from oplog.log.reader import Cursor, Log
-from oplog.log.records import RunStarted
+from oplog.log.base import saved_at
+from oplog.log.lines import MIDWAY
+from oplog.log.reader import Log
+from oplog.log.records import Redeclared
 from oplog.model import Declaration, Naming, TableName
-from replay.choices import choose_checkpoint, choose_table, logged_naming, require_unpruned, source_tables
-from replay.load.known import label_of, note_checkpoint
-from replay.load.loader import CURRENT_SCHEMA, Commit, Loader, LoadOptions
+from replay.choices import choose_checkpoint, choose_naming, choose_table, logged_naming, source_tables
+from replay.load.amending import amend
+from replay.load.delivery import Delivery
+from replay.load.known import label_of
+from replay.load.loader import LoadOptions
 from replay.load.messages import Say
-from replay.load.recovery import check_position, choose_naming, resume_after
-from replay.load.retry import LAST_WAITS_SECONDS
-from replay.load.skipping import thrown_away
+from replay.load.narration import Narrator
+from replay.load.offers import RESYNC, Offers
+from replay.load.reading import Undeliverable, redeclarations_on
+from replay.load.resuming import CURRENT_SCHEMA, describe_line, relation_of
+from replay.load.retry import with_last_waits
 from replay.rules.names import Names
 from state.scratch import scratch_folder
 from writers.destination import Destination
-from writers.protocol import Contents
+from writers.protocol import Writer
 
 
 class Replayed(msgspec.Struct):
-    """The destination went from checkpoint `first - 1` to `last`; with no `checkpoints`, it was there already."""
+    """The destination got the checkpoints from `first` to `last`; with no `checkpoints`, it was there already."""
 
     destination: str
     first: int
@@ -33,89 +41,187 @@ class Replayed(msgspec.Struct):
     checkpoints: int
     rows: int
     where: str
+    moved_from: int | None = None
 
 
-def rebuild(
-    log: Log,
-    destination: Destination,
-    *,
-    until: int | None = None,
-    tables: Sequence[str] = (),
-    naming: Naming | None = None,
-    coalesce: bool = False,
-    declarations: Sequence[Declaration] | None = None,
-    say: Say = lambda level, text: None,
-    on_commit: Callable[[Commit], None] = lambda commit: None,
-) -> Replayed:
-    """Goes on from the destination's position. `declarations` stand in for the logged ones."""
-    last, label = choose_checkpoint(log, until), label_of(destination, log)
-    sources = source_tables(log) if tables else set()
-    with scratch_folder() as scratch, closing(destination.open(log.id, scratch)) as writer:
-        contents = writer.contents()
-        naming = choose_naming(contents, naming, logged_naming(log), say)
-        included = {choose_table(table, sources, Names(naming, writer.default_schema)) for table in tables}
-        options = LoadOptions(
+@dataclass(frozen=True)
+class ReplaySettings:
+    """`declarations` stand in for the logged ones. Unless the log `is_own`, nothing is written into its folder."""
+
+    offers: Offers
+    until: int | None = None
+    state_file: str | None = None
+    tables: Sequence[str] = ()
+    naming: Naming | None = None
+    coalesce: bool = False
+    moves: bool = False
+    declarations: Sequence[Declaration] | None = None
+    is_own: bool = True
+
+    @property
+    def redeclares(self) -> bool:
+        """Whether the declarations are logged, to hold for every command. Then the project must be locked."""
+        return self.declarations is not None and self.is_own and self.until is None and not self.tables
+
+
+class Replay:
+    def __init__(self, log: Log, destination: Destination, settings: ReplaySettings, say: Say) -> None:
+        self._log = log
+        self._destination = destination
+        self._settings = settings
+        self._say = say
+        self._label = label_of(destination, log)
+        self._target = choose_checkpoint(log, settings.until, settings.state_file)
+        self._replayed: Replayed | None = None
+        self._commits = 0
+
+    def execute(self) -> Replayed:
+        """Goes on from the destination's position."""
+        log = self._log
+        with scratch_folder() as scratch, closing(self._destination.open(log.id, scratch, log.disk)) as writer:
+            options = self._options(writer)
+            try:
+                return with_last_waits(
+                    lambda: self._deliver(writer, options, scratch),
+                    may_pass=lambda error: isinstance(error, Unavailable),
+                    progress=lambda: self._commits,
+                    warn=lambda error, seconds: self._say("WARNING", f"{error} (trying again within {seconds:g} s)"),
+                )
+            except Unloadable as error:
+                row = f" The row: {error.row[:1000]}" if error.row else ""
+                raise OplogError(
+                    f"{self._label} cannot take checkpoint {error.checkpoint}, and stays before it: {error}{row}"
+                ) from None
+            except Unavailable as error:
+                raise OplogError(
+                    f"{error}. {self._label} keeps what it has committed; replay again to go on."
+                ) from None
+            except Undeliverable as error:
+                raise OplogError(f"{error}. Nothing was changed. To fill {self._label}, {RESYNC}.") from None
+
+    def _options(self, writer: Writer) -> LoadOptions:
+        settings, log = self._settings, self._log
+        naming = choose_naming(writer.contents(), settings.naming, logged_naming(log, self._target), self._say)
+        sources = source_tables(log) if settings.tables else set()
+        included = {choose_table(table, sources, Names(naming, writer.default_schema)) for table in settings.tables}
+        unlogged = None if settings.redeclares else settings.declarations
+        return LoadOptions(
             naming,
-            coalesce or destination.coalesces,
-            _describe_options(included, declarations),
-            included.__contains__ if included else lambda table: True,
-            declarations,
+            coalesce=settings.coalesce or self._destination.coalesces,
+            replay_options=_describe_options(included, unlogged),
+            is_included=included.__contains__ if included else lambda table: True,
+            redeclarations=() if unlogged is None else [(sys.maxsize, unlogged)],
         )
-        _check(log, contents, label, options.replay_options, until)
-        skipped = thrown_away(log, contents, last)
-        position = contents.position.number or skipped
-        require_unpruned(log, position)
-        if skipped:
-            say(
-                "INFO",
-                f"the tables were started afresh after checkpoint {skipped}; --until {skipped} gives the old ones",
+
+    def _deliver(self, writer: Writer, options: LoadOptions, scratch: Path) -> Replayed:
+        def delivery_with(options: LoadOptions) -> Delivery:
+            return Delivery(
+                self._log,
+                self._destination,
+                writer,
+                writer.contents(),
+                options,
+                scratch=scratch,
+                say=self._say,
+                rebuilds=True,
+                keeps_notes=self._settings.is_own,
             )
-        elif not position and _began_from_a_state(log):
-            say("WARNING", "this log began from a state that was not empty, so it lacks whatever was synced before")
-        replayed = Replayed(label, position + 1, max(last, position), 0, 0, "")
-        reached = max(resume_after(log, destination, contents), skipped, log.pruned_to)
-        with closing(Loader(log, writer, options, reached, scratch)) as loader:
-            for commit in _patiently(loader, last, label, say):
-                if commit.last.number > position:
-                    replayed.checkpoints += len(commit.checkpoints)
-                    replayed.rows += commit.rows
-                    on_commit(commit)
-                _note(log, destination, commit.last.number)
-            _note(log, destination, replayed.last)
-            replayed.where = writer.where(list(loader.written) or sorted(contents.tables))
-        return replayed
 
+        if self._settings.redeclares and self._is_redeclaration_new():
+            assert self._settings.declarations is not None
+            trial = replace(options, redeclarations=[(sys.maxsize, self._settings.declarations)])
+            with closing(delivery_with(trial)) as delivery:
+                self._check(delivery, options)
+                delivery.check_redeclaration(self._target, self._settings.declarations)
+            self._redeclare(self._settings.declarations, options.naming)
+        with closing(delivery_with(options)) as delivery:
+            target = self._check(delivery, options)
+            replayed = self._replayed = self._replayed or self._announce(delivery, target)
+            delivery.finish_files()
+            delivery.restore(delivery.contents.rolled_back)
+            narrator = Narrator(self._say)
+            for commit in delivery.go_to(target) if target != delivery.reached or delivery.contents.ahead else ():
+                self._commits += 1
+                replayed.rows += commit.rows
+                narrator.tell(commit)
+            narrator.flush()
+            delivery.restore(None)
+            is_final = self._settings.until is not None or self._settings.moves
+            delivery.keep_note(passed=self._log.ledger.position.number if is_final else 0)
+            replayed.where = writer.where(list(delivery.loader.written) or sorted(writer.contents().tables))
+            return replayed
 
-def _check(log: Log, contents: Contents, label: str, replay_options: str, until: int | None) -> None:
-    check_position(log, contents, label)
-    position = max(position.number for position in (contents.position, *contents.ahead.values()))
-    if position and contents.replay_options != replay_options:
-        raise OplogError(
-            f"{label} was filled with other replay options ({contents.replay_options or 'none'}). Nothing was "
-            "changed. Use the same options and schema, or another destination."
-        )
-    if until is not None and position > until:
-        raise OplogError(f"{label} is at checkpoint {position}, which is past {until}. Replay into a new destination.")
-
-
-def _patiently(loader: Loader, until: int, label: str, say: Say) -> Iterator[Commit]:
-    waits = iter(LAST_WAITS_SECONDS)
-    while True:
-        try:
-            for commit in loader.load(until):
-                waits = iter(LAST_WAITS_SECONDS)
-                yield commit
-            return
-        except Unloadable as error:
+    def _check(self, delivery: Delivery, options: LoadOptions) -> int:
+        """Returns the checkpoint to take it to, which is its own if it holds the head already."""
+        settings, lines, label, contents = self._settings, self._log.lines, self._label, delivery.contents
+        if not delivery.is_placed:
             raise OplogError(
-                f"{label} cannot take checkpoint {error.checkpoint}, and stays before it: {error}"
-                + (f" The row: {error.row[:1000]}" if error.row else "")
-            ) from None
-        except Unavailable as error:
-            if (seconds := next(waits, None)) is None:
-                raise OplogError(f"{error}. {label} has checkpoint {loader.reached}; replay again to go on.") from None
-            say("WARNING", f"{error} (trying again in {seconds:g} s)")
-            time.sleep(seconds)
+                f"{label} is at a checkpoint {contents.position.number} which is not in this log; the log was "
+                "restored, or the "
+                f"project was copied. Nothing was changed. Replay into a new destination, or {RESYNC}."
+            )
+        if (contents.position.number or contents.ahead) and contents.replay_options != options.replay_options:
+            raise OplogError(
+                f"{label} was filled with other replay options ({contents.replay_options or 'none'}). Nothing was "
+                "changed. Use the same options and schema, or another destination."
+            )
+        here, there = delivery.line, lines.line(self._target)
+        surplus = here.without(there)
+        if settings.moves or not surplus.last_change:
+            return self._target
+        if settings.until is None and relation_of(lines, here, there) == "holds":
+            return delivery.reached
+        if settings.until is None and lines.is_taken_back(surplus):
+            return self._target
+        relation = "which is past" if self._target in here or not self._target else "on another line than"
+        span = lines.span_of(delivery.reached)
+        own = (
+            span.state_file
+            if span and span.state_file not in ("", settings.state_file or lines.last_state_file)
+            else ""
+        )
+        its_own = f"To go on along its own line, add `--state {own}`. " if own and settings.until is None else ""
+        until = () if settings.until is None else ("--until", settings.until)
+        raise OplogError(
+            f"{label} is at {describe_line(lines, delivery.reached)}, {relation} "
+            f"{describe_line(lines, self._target)}. Nothing was "
+            f"changed. {its_own}To replace its rows, run {settings.offers.replay(*until, '--move')}."
+        )
+
+    def _announce(self, delivery: Delivery, target: int) -> Replayed:
+        here, there = delivery.line, self._log.lines.line(target)
+        lacking = there.without(here)
+        if there.midway_start and lacking.first == there.first:
+            self._say("WARNING", MIDWAY)
+        moved_from = delivery.reached if here.without(there).last_change else None
+        return Replayed(self._label, lacking.first or target + 1, target, len(lacking), 0, "", moved_from)
+
+    def _is_redeclaration_new(self) -> bool:
+        line = self._log.lines.line(self._target)
+        last = redeclarations_on(self._log, line.after(line.last_change - 1))
+        return bool(self._target) and [list(declarations) for _, declarations in last] != [
+            _as_logged(self._settings.declarations)
+        ]
+
+    def _redeclare(self, declarations: Sequence[Declaration], naming: Naming) -> None:
+        log, head = self._log, self._target
+        saved = saved_at(log, head)
+        if saved is None or not saved.state:
+            raise Undeliverable(f"the state of checkpoint {head} was pruned from the log")
+        opening = Redeclared(
+            parent=head,
+            state=saved.state,
+            state_file=self._settings.state_file or log.lines.last_state_file,
+            destination=self._label,
+            naming=naming,
+            declarations=list(declarations),
+        )
+        self._target = amend(log, [(opening, saved.pending_truncates)])
+        self._log = log.reopened()
+
+
+def _as_logged(declarations: Sequence[Declaration] | None) -> list[Declaration]:
+    return msgspec.msgpack.decode(msgspec.msgpack.encode(declarations), type=list[Declaration])
 
 
 def _describe_options(tables: set[TableName], declarations: Sequence[Declaration] | None) -> str:
@@ -124,13 +230,3 @@ def _describe_options(tables: set[TableName], declarations: Sequence[Declaration
         digest = hashlib.sha256(msgspec.json.encode(declarations, order="sorted")).hexdigest()[:12]
         options.append(f"{CURRENT_SCHEMA} {digest}")
     return " ".join(options)
-
-
-def _began_from_a_state(log: Log) -> bool:
-    runs = (record for _, record in Cursor(log, log.first_segment) if isinstance(record, RunStarted))
-    return next((run.state != b"{}" for run in runs), False)
-
-
-def _note(log: Log, destination: Destination, checkpoint: int) -> None:
-    with suppress(OSError):  # A log that was copied here may be read-only.
-        note_checkpoint(log, destination, checkpoint)

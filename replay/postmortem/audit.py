@@ -1,22 +1,24 @@
-"""Compares a destination with a fresh replay of the log, up to the destination's own position."""
+"""Compares a destination, uploads included, with the fold of the line up to its own position."""
 
+import hashlib
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 
 import msgspec
 
 from oplog.errors import OplogError
-from oplog.log.ledger import built_after, standing_after
-from oplog.log.reader import Cursor, Log
-from oplog.log.records import RunStarted
+from oplog.log.reader import Log
+from oplog.log.segment import Frame
 from oplog.model import TableName
 from replay.choices import logged_naming
 from replay.fold.workspace import Workspace
-from replay.load.known import label_of
+from replay.load.known import KnownDestination, label_of, read_note
 from replay.load.loader import LoadOptions
-from replay.load.recovery import check_position
+from replay.load.reading import uploads_in, whole_line
+from replay.load.scratch import scratch_tables
+from replay.load.standing import standing_of
 from replay.postmortem.comparison import TableDifference, compare_rows
-from replay.postmortem.snapshot import snapshot
+from replay.rules.names import Names
 from state.scratch import scratch_folder
 from writers.destination import Destination
 from writers.protocol import Shape, Writer
@@ -32,48 +34,50 @@ class Audit(msgspec.Struct):
     checkpoint: int
     behind: int
     differences: list[TableDifference]
+    with_rows_from_elsewhere: list[str] = []
 
 
-def audit(log: Log, destination: Destination) -> Audit:
-    label = label_of(destination, log)
+def audit(log: Log, destination: Destination, state_file: str | None) -> Audit:
+    """It creates nothing and changes nothing."""
+    label, lines = label_of(destination, log), log.lines
     with scratch_folder() as scratch, closing(destination.open(log.id, scratch, read_only=True)) as writer:
-        contents = writer.contents()
-        check_position(log, contents, label)
+        contents, note = writer.contents(), read_note(log, label)
+        number, has_more = standing_of(log, label, contents, note)
+        if number is None:
+            raise OplogError(f"{label} is at a checkpoint {contents.position.number} which is not in this log.")
         if contents.replay_options:
             raise OplogError(f"{label} was filled with {contents.replay_options}, so it differs from a plain replay.")
-        number = contents.position.number
-        if not number and log.ledger.last_change:
+        line = lines.line(number)
+        lacking = lines.line(KnownDestination(label, number, is_local=False).head(lines, state_file)).without(line)
+        if not number and lacking.changes_rows:
             raise OplogError(f"{label} has no checkpoint of this log. Fill it with `oplog replay`.")
-        options = LoadOptions(contents.naming or logged_naming(log), True, default_schema=writer.default_schema)
-
-        def differences_after(skipped: int) -> list[TableDifference]:
-            with snapshot(log, options) as rebuilt, closing(Workspace(scratch)) as workspace:
-                rebuilt.advance(number, skipped)
-                tables = rebuilt.tables().items()
-                return [d for table, expected in tables for d in _compare(workspace, writer, table, *expected)]
-
-        likeliest, *others = _possible_starts(log, label, number)
-        differences = differences_after(likeliest)
-        for start in others:
-            with suppress(OplogError):
-                differences = differences and min(differences, differences_after(start), key=_size)
-        return Audit(label, number, standing_after(log.ledger, number), differences)
+        options = LoadOptions(contents.naming or logged_naming(log, number), default_schema=writer.default_schema)
+        with scratch_tables(log, number, options, scratch) as folded, closing(Workspace(scratch)) as workspace:
+            expected = folded.tables()
+            differences = {name: _compare(workspace, writer, name, *table) for name, table in expected.items()}
+        for name in sorted(contents.own - expected.keys()):
+            differences[name] = TableDifference(str(name), ["the table is not on this line"])
+        uploads = uploads_in(whole_line(log, line), Names(options.naming, writer.default_schema))
+        for (name, path), chunks in uploads.items():
+            if name in expected and (fault := _upload_fault(writer.read_file(name, path), chunks)):
+                differences[name].schema_changes.append(f"the upload {path} {fault}")
+        mixed = sorted(map(str, contents.own if has_more else contents.mixed))
+        return Audit(label, number, len(lacking), [found for found in differences.values() if found.size], mixed)
 
 
-def _possible_starts(log: Log, label: str, checkpoint: int) -> list[int]:
-    """A destination does not record whether it was filled from a run that skipped, a fresh start, or the beginning."""
-    runs = (record for _, record in Cursor(log, log.first_segment) if isinstance(record, RunStarted))
-    skips = [run.skips_to for run in runs if run.destination == label and run.skips_to < checkpoint]
-    return sorted({max(skips, default=0), built_after(log.ledger, checkpoint), 0}, reverse=True)
+def _upload_fault(stored: Iterator[bytes] | None, chunks: list[Frame]) -> str | None:
+    def digest(pieces: Iterator[bytes]) -> bytes:
+        hashed = hashlib.blake2b()
+        for piece in pieces:
+            hashed.update(piece)
+        return hashed.digest()
+
+    if stored is None:
+        return "is missing"
+    return None if digest(stored) == digest(chunk.payload() for chunk in chunks) else "differs"
 
 
-def _size(differences: list[TableDifference]) -> int:
-    return sum(table.size for table in differences)
-
-
-def _compare(
-    workspace: Workspace, writer: Writer, table: TableName, shape: Shape, expected: Spool
-) -> Iterator[TableDifference]:
+def _compare(workspace: Workspace, writer: Writer, table: TableName, shape: Shape, expected: Spool) -> TableDifference:
     found, difference = writer.shape(table), TableDifference(str(table), [])
     if found is None:
         difference.schema_changes.append("the table is missing")
@@ -89,5 +93,4 @@ def _compare(
         compare_rows(workspace, difference, shape, expected, rows, _ROWS_SHOWN, is_exact=True)
         if len(rows) != len(expected) + difference.added - difference.deleted:
             difference.schema_changes.append("some keys are there more than once")
-    if difference.size:
-        yield difference
+    return difference

@@ -4,16 +4,16 @@ from contextlib import closing
 
 import msgspec
 
-from oplog.errors import OplogError
-from oplog.log.ledger import built_after
 from oplog.log.reader import Log
 from oplog.model import TableName
-from replay.choices import choose_checkpoint
+from replay.choices import choose_checkpoint, logged_naming
 from replay.fold.stored import reshaped
 from replay.fold.workspace import Workspace
+from replay.load.loader import LoadOptions
 from replay.load.narration import describe_reshaping
+from replay.load.scratch import scratch_tables
 from replay.postmortem.comparison import TableDifference, compare_rows
-from replay.postmortem.snapshot import snapshot
+from state.scratch import scratch_folder
 from writers.protocol import StoredTable
 from writers.spool import Spool
 
@@ -25,15 +25,17 @@ class Difference(msgspec.Struct):
 
 
 def between_checkpoints(log: Log, first: int, second: int, limit: int) -> Difference:
-    if choose_checkpoint(log, first) > choose_checkpoint(log, second):
-        raise OplogError(f"name the earlier checkpoint first: {second} {first}.")
-    is_made_anew = built_after(log.ledger, second) >= first
-    with snapshot(log) as rebuilt, closing(Workspace(rebuilt.scratch)) as workspace:
-        if first:  # Before the first there are no tables, even if the log is pruned.
-            rebuilt.advance(first)
-        before = rebuilt.tables()
-        rebuilt.advance(second)
-        after = rebuilt.tables()
+    first, second = choose_checkpoint(log, first), choose_checkpoint(log, second)
+    options = LoadOptions(logged_naming(log, second or first))
+
+    def tables_at(number: int) -> dict[TableName, StoredTable]:
+        with scratch_tables(log, number, options, scratch) as folded:
+            return folded.tables()
+
+    later = log.lines.line(second)
+    is_made_anew = first not in later or any(part.span.kind == "redeclaration" for part in later.after(first).parts)
+    with scratch_folder() as scratch, closing(Workspace(scratch)) as workspace:
+        before, after = tables_at(first), tables_at(second)
         differences = (
             _difference(workspace, name, before.get(name), after.get(name), is_made_anew, limit)
             for name in sorted(before.keys() | after.keys())

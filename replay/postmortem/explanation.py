@@ -11,13 +11,14 @@ from typing import Any
 import msgspec
 
 from oplog.errors import OplogError
-from oplog.log.ledger import last_standing, pending_truncates
+from oplog.log.checkpoints import LoggedCheckpoint
 from oplog.log.reader import Log
 from oplog.log.records import CallRefused, Finding
 from oplog.model import State
 from oplog.words import counted
-from replay.load.known import known_destinations
-from replay.postmortem.stretches import Stretch, stretches
+from replay.load.known import read_note
+from replay.load.states import pending_truncates
+from replay.postmortem.outcomes import by_outcome
 from replay.postmortem.timeline import Ending, RunSummary, find_run
 from state.project import Project
 from state.state_file import StateFile
@@ -59,47 +60,55 @@ class Explanation(msgspec.Struct):
     findings: list[Finding]
     next_run: str
     next_state: State | None
+    state_file: str = ""
+    parent: int = 0
+    line: int | None = None  # Only if the log has more than one.
 
 
-def explain_run(log: Log, project: Project | None, number: int | None) -> Explanation:
-    entry, segment = find_run(log, number, project is not None and project.is_running)
-    noted = (known.checkpoint for known in known_destinations(log) if known.label == entry.destination)
-    reached = max(entry.committed, *noted, 0)
+def explain_run(log: Log, project: Project | None, number: int | None, state_file: str | None) -> Explanation:
+    entry, segment = find_run(log, number, project is not None and project.is_running, state_file)
+    note = read_note(log, entry.destination)
+    reached = max(entry.committed, note.checkpoint if note else 0, note.passed if note else 0)
     standing = [checkpoint for checkpoint in entry.checkpoints if not checkpoint.set_aside]
     committed = [checkpoint for checkpoint in standing if checkpoint.number <= reached]
     waiting = [checkpoint.number for checkpoint in standing if checkpoint.number > reached]
-    own = takewhile(lambda stretch: stretch.run.run <= entry.run, stretches(log, segment))
-    unapplied = (
-        [] if entry.outcome == "succeeded" else [s for s in own if s.run.run == entry.run and s.outcome != "applied"]
-    )
-    counts, last_operations = _unapplied(unapplied)
+    counts, last_operations = _unapplied([] if entry.outcome == "succeeded" else _never_applied(log, entry, segment))
     next_run, next_state = _next_run(log, project, entry, waiting)
     return Explanation(
-        entry.run,
-        entry.outcome,
-        entry.started,
-        entry.last_heard,
-        entry.destination,
-        entry.counts,
-        entry.error,
-        entry.location,
-        entry.traceback,
-        json.loads(entry.row) if entry.row else None,
-        committed[-1].number if committed else last_standing(log.opening_ledger(segment)),
-        committed[-1].state if committed else entry.starting_state,
-        waiting,
-        [checkpoint.number for checkpoint in entry.checkpoints if checkpoint.set_aside],
-        counts,
-        last_operations,
-        entry.warnings,
-        entry.refused_calls,
-        entry.findings,
-        next_run,
-        next_state,
+        run=entry.run,
+        outcome=entry.outcome,
+        started=entry.started,
+        last_heard=entry.last_heard,
+        destination=entry.destination,
+        counts=entry.counts,
+        error=entry.error,
+        location=entry.location,
+        traceback=entry.traceback,
+        offending_row=json.loads(entry.row) if entry.row else None,
+        checkpoint=committed[-1].number if committed else entry.parent,
+        state=committed[-1].state if committed else entry.starting_state,
+        waiting=waiting,
+        set_aside=[checkpoint.number for checkpoint in entry.checkpoints if checkpoint.set_aside],
+        never_applied=counts,
+        last_operations=last_operations,
+        warnings=entry.warnings,
+        refused_calls=entry.refused_calls,
+        findings=entry.findings,
+        next_run=next_run,
+        next_state=next_state,
+        state_file=entry.state_file,
+        parent=entry.parent,
+        line=entry.line if max(log.lines.numbered().values(), default=0) > 1 else None,
     )
 
 
-def _unapplied(unapplied: Sequence[Stretch]) -> tuple[dict[str, dict[str, int]], list[UnappliedOperation]]:
+def _never_applied(log: Log, entry: RunSummary, segment: int) -> list[LoggedCheckpoint]:
+    groups = takewhile(lambda group: group[1][0].opening.run <= entry.run, by_outcome(log, segment))
+    unapplied = (alike for outcome, alike in groups if outcome in ("never checkpointed", "set aside"))
+    return [checkpoint for alike in unapplied for checkpoint in alike if checkpoint.opening.run == entry.run]
+
+
+def _unapplied(unapplied: Sequence[LoggedCheckpoint]) -> tuple[dict[str, dict[str, int]], list[UnappliedOperation]]:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     last: list[UnappliedOperation] = []
     for table, operation, count, operations in _in_bulk(unapplied):
@@ -108,8 +117,8 @@ def _unapplied(unapplied: Sequence[Stretch]) -> tuple[dict[str, dict[str, int]],
     return {table: dict(by_operation) for table, by_operation in sorted(counts.items())}, last
 
 
-def _in_bulk(unapplied: Sequence[Stretch]) -> Iterator[tuple[str, str, int, list[UnappliedOperation]]]:
-    for truncate, _ in (truncate for stretch in unapplied for truncate in stretch.operations.truncates):
+def _in_bulk(unapplied: Sequence[LoggedCheckpoint]) -> Iterator[tuple[str, str, int, list[UnappliedOperation]]]:
+    for truncate, _ in (truncate for checkpoint in unapplied for truncate in checkpoint.operations.truncates):
         table = str(truncate.table)
         yield (
             table,
@@ -117,7 +126,7 @@ def _in_bulk(unapplied: Sequence[Stretch]) -> Iterator[tuple[str, str, int, list
             1,
             [UnappliedOperation(truncate.seq, "truncate", table, {"deferred": truncate.deferred})],
         )
-    if any(stretch.operations.rows for stretch in unapplied):
+    if any(checkpoint.operations.rows for checkpoint in unapplied):
         # Arrow is slow to import, and a run that left nothing behind does not need it.
         from replay.fold.blocks import row_as_json
         from replay.postmortem.operations import blocks_of
@@ -130,21 +139,25 @@ def _in_bulk(unapplied: Sequence[Stretch]) -> Iterator[tuple[str, str, int, list
 
 
 def _next_run(log: Log, project: Project | None, entry: RunSummary, waiting: list[int]) -> tuple[str, State | None]:
-    if entry.run < log.last_run:
-        return f"This is not the last run: run {entry.run + 1} came after it.", None
-    if entry.outcome == "running" or log.ledger.run is None:
+    own = [span for span in log.lines.spans if span.state_file == entry.state_file]
+    if later := [span.run for span in own if span.run > entry.run]:
+        return f"This is not the last run: run {later[0]} came after it.", None
+    if entry.outcome == "running":
         return "It is still running, and a second run would be refused.", None
+    if own and own[-1].kind == "rewind" and any(span.run == entry.run for span in own):
+        return f"It has since been rewound: the next run starts from checkpoint {own[-1].parent}.", None
     standing = [checkpoint for checkpoint in entry.checkpoints if not checkpoint.set_aside]
     state, origin = standing[-1].state if standing else entry.starting_state, ""
     if project:
-        file = StateFile(project, log.ledger.run.state_file, log.id)
+        file = StateFile(project, entry.state_file, log.id)
         with suppress(OplogError):
             if file.is_edited and (edited := file.read() or {}) != state:
-                state, origin = edited, f", since {log.ledger.run.state_file} was changed by hand"
+                state, origin = edited, f", since {entry.state_file} was changed by hand"
     steps = [f"load {counted(len(waiting), 'waiting checkpoint')} from the log"] if waiting else []
     steps.append(f"call the connector with the state below{origin}")
     if entry.outcome != "succeeded":
         steps[-1] += ", so that what was never applied is fetched again"
-    if tables := sorted({str(truncate.table) for truncate in pending_truncates(log.ledger)}):
+    pending = [] if origin else pending_truncates(log, log.lines.head(entry.state_file), entry.state_file)
+    if tables := sorted({str(truncate.table or "every table") for truncate in pending}):
         steps.append(f"finish the deferred truncate of {', '.join(tables)} if it succeeds")
     return f"The next run will {', then '.join(steps)}.", state

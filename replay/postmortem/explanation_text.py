@@ -24,6 +24,8 @@ def explanation_lines(explanation: Explanation, *, with_values: bool = True) -> 
     started = f"started {time_text(e.started)}, " if e.started else ""
     yield f"Run {e.run} {_ENDINGS[e.outcome]}."
     yield f"  {started}last logged {time_text(e.last_heard)}, into {e.destination}"
+    if e.line:
+        yield f"  on line {e.line}, from {f'checkpoint {e.parent}' if e.parent else 'nothing'}, with {e.state_file}"
     yield f"  {counts_text(e.counts)}"
     if e.error and with_values:
         yield ""

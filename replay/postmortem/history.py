@@ -2,26 +2,29 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
 from datetime import datetime
 from functools import reduce
-from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from oplog.errors import OplogError, Unloadable
+from oplog.log.checkpoints import LoggedCheckpoint
+from oplog.log.lines import Line
 from oplog.log.reader import Log
 from oplog.model import DEFAULT_SCHEMA, ROW_ID, ColumnType, SourceTable, TableName
-from replay.choices import choose_table, listed, logged_naming, require_unpruned, source_tables
+from oplog.words import listed
+from replay.choices import choose_table, logged_naming, source_tables
 from replay.fold.blocks import Block, read_blocks, row_as_json
 from replay.fold.naming import name_block
-from replay.postmortem.stretches import OperationOutcome, Stretch, stretches
+from replay.load.reading import check_whole, redeclarations_on
+from replay.postmortem.outcomes import OperationOutcome, by_outcome
 from replay.postmortem.timeline import as_time
 from replay.rules.declared import IGNORED
 from replay.rules.inference import INTEGER
@@ -48,6 +51,11 @@ class Event(msgspec.Struct):
     changes: dict[str, Change] = {}
 
 
+class _Found(NamedTuple):
+    event: Event
+    spared: Sequence[tuple[datetime, datetime]] = ()  # By a deferred truncate.
+
+
 @dataclass
 class RowStory:
     """The row as the events so far leave it, to say what each one did. The tables themselves come from the fold."""
@@ -56,11 +64,11 @@ class RowStory:
     is_deleted: bool = False
     written: datetime | None = None
 
-    def tell(self, event: Event, names: Names) -> bool:
+    def tell(self, event: Event, spared: Sequence[tuple[datetime, datetime]], names: Names) -> bool:
         """Fills in the event's effect. False for a truncate that did not reach the row."""
         before = self.values
         if event.op == "truncate":
-            is_spared = event.data["deferred"] and self.written is not None and self.written > event.time
+            is_spared = self.written is not None and any(low <= self.written <= high for low, high in spared)
             if before is None or is_spared:
                 return False
         if before is None and event.op != "upsert":
@@ -83,49 +91,79 @@ class RowStory:
         return True
 
 
-def row_history(log: Log, table_text: str, key: Mapping[str, object]) -> list[Event]:
-    require_unpruned(log)
-    names, sources = Names(logged_naming(log), DEFAULT_SCHEMA), source_tables(log)
+def row_history(log: Log, table_text: str, key: Mapping[str, object], head: int) -> list[Event]:
+    """Along the head's line. What its runs emitted and no checkpoint applied is listed too, and changes nothing."""
+    line = log.lines.line(head)
+    check_whole(log, line)
+    names, sources = Names(logged_naming(log, head), DEFAULT_SCHEMA), source_tables(log)
     table = choose_table(table_text, sources, names)
     spellings = {source for source in sources if _is_named(names, source, table)}
     wanted = {names.column(name): as_text(value) for name, value in key.items()}
-    all_stretches = list(stretches(log))
-    declared = (d for stretch in all_stretches for d in stretch.run.declarations if d.table in spellings)
+    groups = list(_groups_along(log, line))
+    openings = [alike[0].opening for _, alike in groups]
+    redeclared = [d for _, declarations in redeclarations_on(log, line) for d in declarations]
+    declared = (
+        d for d in (*(d for opening in openings for d in opening.declarations), *redeclared) if d.table in spellings
+    )
     keys = {tuple(map(names.column, declaration.key)) or (ROW_ID,) for declaration in declared} or {(ROW_ID,)}
     if not any(set(wanted) == set(columns) for columns in keys):
         forms = {" ".join(f"{name}=VALUE" for name in columns) for columns in keys}
         raise OplogError(f"that is not the key of table {table}. Name a row as: {listed(forms)}.")
     events, row = [], RowStory()
-    for _, group in groupby(all_stretches, lambda stretch: (stretch.run.run, stretch.outcome)):
-        alike = list(group)
-        if alike[0].number - 1 in log.ledger.fresh_starts:
-            row = RowStory()
-        told = row if alike[0].outcome == "applied" else copy(row)
-        found = sorted(_events(alike, spellings, names, wanted), key=lambda event: event.seq)
-        events += [event for event in found if told.tell(event, names)]
+    for outcome, alike in groups:
+        told = row if outcome == "applied" else copy(row)
+        found = sorted(_events(alike, outcome, spellings, names, wanted), key=lambda found: found.event.seq)
+        events += [event for event, spared in found if told.tell(event, spared, names)]
     return events
 
 
-def _events(alike: list[Stretch], spellings: set[SourceTable], names: Names, wanted: dict[str, str]) -> Iterator[Event]:
-    run, outcome = alike[0].run, alike[0].outcome
+def _groups_along(log: Log, line: Line) -> Iterator[tuple[OperationOutcome, list[LoggedCheckpoint]]]:
+    files = {part.span.state_file for part in line.parts} or {log.lines.last_state_file}
+    runs = {part.span.run for part in line.parts}
+    for outcome, alike in by_outcome(log):
+        opening = alike[0].opening
+        # A run that left nothing on the line belongs to it if it began there and left nothing anywhere else.
+        span = next((span for span in reversed(log.lines.spans) if span.run == opening.run), None)
+        is_unfinished = span is None or (not log.lines.last_standing(span) and (span.parent in line or not span.parent))
+        if on_line := [checkpoint for checkpoint in alike if checkpoint.number in line]:
+            yield "applied", on_line
+        elif outcome in ("never checkpointed", "set aside") and (
+            opening.run in runs or (is_unfinished and opening.state_file in files)
+        ):
+            yield outcome, alike
+
+
+def _events(
+    alike: list[LoggedCheckpoint],
+    outcome: OperationOutcome,
+    spellings: set[SourceTable],
+    names: Names,
+    wanted: dict[str, str],
+) -> Iterator[_Found]:
+    run = alike[0].opening
     types = {declaration.table: declaration.columns for declaration in run.declarations}
-    frames = ((stretch.number, frame) for stretch in alike for frame in stretch.operations.rows)
+    frames = ((logged.number, frame) for logged in alike for frame in logged.operations.rows)
     for block in read_blocks(frames, lambda table, _: table in spellings):
         for place in _matching(block, names, wanted, types.get(block.table, {})):
             checkpoint, seq, time_us = (
                 column[place].as_py() for column in (block.checkpoint, block.seq, block.time_us)
             )
             data = json.loads(row_as_json(block, place))
-            yield Event(run.run, checkpoint or None, seq, as_time(time_us), block.operation, outcome, data)
-    for stretch in alike:
-        number = stretch.number or None
-        for truncate, time_us in stretch.operations.truncates:
+            yield _Found(Event(run.run, checkpoint or None, seq, as_time(time_us), block.operation, outcome, data))
+    for logged in alike:
+        number = logged.number or None
+        for truncate, time_us in logged.operations.truncates:
             if truncate.table in spellings and not truncate.deferred:
-                yield Event(run.run, number, truncate.seq, as_time(time_us), "truncate", outcome, {"deferred": False})
-        for deferred in stretch.checkpoint.deferred_truncates if stretch.checkpoint else ():
-            if deferred.table in spellings:  # It takes effect after every operation of the run.
-                seq = 1 + sum(s.checkpoint.counts.rows + s.checkpoint.counts.truncates for s in alike if s.checkpoint)
-                yield Event(run.run, number, seq, as_time(deferred.time_us), "truncate", outcome, {"deferred": True})
+                yield _Found(
+                    Event(run.run, number, truncate.seq, as_time(time_us), "truncate", outcome, {"deferred": False})
+                )
+        for deferred in logged.record.deferred_truncates:
+            if deferred.table is None or deferred.table in spellings:  # It comes after every operation of the run.
+                seq = 1 + sum(c.record.counts.rows + c.record.counts.truncates for c in alike)
+                event = Event(
+                    run.run, number, seq, as_time(deferred.spared[0][0]), "truncate", outcome, {"deferred": True}
+                )
+                yield _Found(event, [(as_time(low), as_time(high)) for low, high in deferred.spared])
 
 
 def _matching(block: Block, names: Names, wanted: dict[str, str], types: Mapping[str, ColumnType]) -> list[int]:

@@ -2,14 +2,15 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from itertools import groupby
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from oplog.arrow import evaluate
+from oplog.log.checkpoints import LoggedCheckpoint
+from oplog.log.reader import Log
 from replay.fold.blocks import Block, read_blocks
-from replay.postmortem.stretches import Stretch
+from replay.postmortem.outcomes import by_outcome
 from replay.rules.lane import Lane
 
 SCHEMA = pa.schema(
@@ -25,13 +26,13 @@ SCHEMA = pa.schema(
 )
 
 
-def operation_batches(stretches: Iterable[Stretch]) -> Iterator[pa.RecordBatch]:
+def operation_batches(log: Log) -> Iterator[pa.RecordBatch]:
     """In no order within a run; `seq` gives it."""
-    for (run, outcome), group in groupby(stretches, lambda stretch: (stretch.run.run, stretch.outcome)):
-        alike = list(group)
+    for outcome, alike in by_outcome(log):
+        run = alike[0].opening.run
         for block in blocks_of(alike):
             count = len(block)
-            checkpoints = block.checkpoint if alike[0].checkpoint else pa.nulls(count, pa.int64())
+            checkpoints = block.checkpoint if alike[0].number else pa.nulls(count, pa.int64())
             op, table, became = (pa.repeat(text, count) for text in (block.operation, str(block.table), outcome))
             yield pa.record_batch(
                 [pa.repeat(run, count), checkpoints, block.seq, op, table, as_json(block), became], SCHEMA
@@ -39,22 +40,22 @@ def operation_batches(stretches: Iterable[Stretch]) -> Iterator[pa.RecordBatch]:
         truncates = [
             (
                 run,
-                stretch.number or None,
+                checkpoint.number or None,
                 t.seq,
                 "truncate",
                 str(t.table),
                 json.dumps({"deferred": t.deferred}),
                 outcome,
             )
-            for stretch in alike
-            for t, _ in stretch.operations.truncates
+            for checkpoint in alike
+            for t, _ in checkpoint.operations.truncates
         ]
         if truncates:
             yield pa.record_batch(list(map(list, zip(*truncates, strict=True))), SCHEMA)
 
 
-def blocks_of(stretches: Iterable[Stretch]) -> Iterator[Block]:
-    frames = ((stretch.number, frame) for stretch in stretches for frame in stretch.operations.rows)
+def blocks_of(checkpoints: Iterable[LoggedCheckpoint]) -> Iterator[Block]:
+    frames = ((checkpoint.number, frame) for checkpoint in checkpoints for frame in checkpoint.operations.rows)
     return read_blocks(frames, lambda table, checkpoint: True)
 
 

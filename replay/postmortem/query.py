@@ -9,10 +9,12 @@ import pyarrow as pa
 from oplog.errors import OplogError
 from oplog.log.reader import Log
 from oplog.model import DEFAULT_SCHEMA
-from replay.choices import choose_checkpoint, listed, require_unpruned
+from oplog.words import listed
+from replay.choices import logged_naming
+from replay.load.loader import LoadOptions
+from replay.load.scratch import ScratchTables
 from replay.postmortem.operations import SCHEMA, operation_batches
-from replay.postmortem.snapshot import snapshot
-from replay.postmortem.stretches import stretches
+from state.scratch import scratch_folder
 from writers import sql
 from writers.spool import Spool
 
@@ -20,24 +22,26 @@ from writers.spool import Spool
 JSON_COLUMN = {b"type": b"JSON"}
 
 
-def run_query(log: Log, query: str, at: int | None) -> pa.Table:
+def run_query(log: Log, query: str, checkpoint: int) -> pa.Table:
     """Runs on a temporary copy, which is why nothing in the query can change the log or a destination's tables."""
-    checkpoint = choose_checkpoint(log, at)
     if not query.strip(" \n;"):
         raise OplogError("the query is empty. Try: oplog sql 'show all tables'")
-    with snapshot(log) as rebuilt, closing(sql.connect(rebuilt.scratch)) as connection:
+    with (
+        scratch_folder() as scratch,
+        closing(ScratchTables(log, scratch)) as rebuilt,
+        closing(sql.connect(scratch)) as connection,
+    ):
         if not _reads_only_operations(connection, query):
-            rebuilt.advance(checkpoint)
+            rebuilt.fold(checkpoint, LoadOptions(logged_naming(log, checkpoint)))
         tables = rebuilt.writer.contents().tables
-        rebuilt.close()
+        rebuilt.writer.close()
         connection.execute(f"""
             set timezone = 'UTC'; attach {sql.literal(str(rebuilt.path))} as warehouse; use warehouse;
             drop schema if exists _oplog cascade; create schema if not exists oplog;
             create schema if not exists {DEFAULT_SCHEMA}; use warehouse.{DEFAULT_SCHEMA}
         """)
         if re.search(r"\bops\b|\btables\b", query, re.IGNORECASE):
-            require_unpruned(log)
-            operations = Spool(SCHEMA, rebuilt.scratch, operation_batches(stretches(log)))
+            operations = Spool(SCHEMA, scratch, operation_batches(log))
             columns = ", ".join(
                 f'c{n}{"::json" if name == "data" else ""} as "{name}"' for n, name in enumerate(SCHEMA.names)
             )

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from html import escape
 from importlib.resources import files
 
@@ -11,17 +12,20 @@ from oplog.errors import OplogError
 from oplog.log.reader import Log
 from oplog.model import DELETED, SYNCED
 from oplog.words import counted, shortened, time_text
+from replay.choices import logged_naming
+from replay.load.loader import LoadOptions
 from replay.load.narration import describe_reshaping
+from replay.load.scratch import ScratchTables
 from replay.postmortem.explanation import Explanation
 from replay.postmortem.explanation_text import counts_text, explanation_lines
-from replay.postmortem.snapshot import snapshot
 from replay.postmortem.timeline import RunSummary
+from state.scratch import scratch_folder
 
 _RUNS_MAX = 30
 _CHECKPOINTS_MAX = 100
 
 
-def render_report(log: Log, explanation: Explanation, runs: Sequence[RunSummary], with_values: bool) -> str:
+def render_report(log: Log, explanation: Explanation, runs: Sequence[RunSummary], head: int, with_values: bool) -> str:
     headline, *story = explanation_lines(replace(explanation, findings=[]), with_values=with_values)
     style = files("replay.postmortem").joinpath("report.css").read_text(encoding="utf-8")
     explained = next(run for run in runs if run.run == explanation.run)
@@ -42,7 +46,7 @@ def render_report(log: Log, explanation: Explanation, runs: Sequence[RunSummary]
         "<h2>Timeline</h2>",
         *_timeline(runs, explanation.run, with_values),
         "<h2>Tables</h2>",
-        *_tables(log, with_values),
+        *_tables(log, head, with_values),
         "</body></html>",
     ]
     return "\n".join(filter(None, parts))
@@ -78,15 +82,20 @@ def _timeline(runs: Sequence[RunSummary], explained: int, with_values: bool) -> 
         yield "</details>"
 
 
-def _tables(log: Log, with_values: bool) -> Iterator[str]:
-    with snapshot(log) as rebuilt:
+def _tables(log: Log, head: int, with_values: bool) -> Iterator[str]:
+    with scratch_folder() as scratch, closing(ScratchTables(log, scratch)) as rebuilt:
         try:
-            commits = rebuilt.advance(log.ledger.position.number)
+            rebuilt.fold(head, LoadOptions(logged_naming(log, head)))
         except OplogError as error:
             yield _quiet(f"The tables cannot be rebuilt from this log{f': {error}' if with_values else '.'}")
             return
         for table in sorted(rebuilt.writer.contents().tables):
-            changes = [(commit, old, new) for commit in commits for name, old, new in commit.reshaped if name == table]
+            changes = [
+                (commit, old, new)
+                for commit in rebuilt.reshapings
+                for name, old, new in commit.reshaped
+                if name == table
+            ]
             shape, row_count = changes[-1][2], sum(map(len, rebuilt.writer.read(table)))
             columns = [
                 (n, str(t), "key" if n in shape.key else "")
@@ -94,7 +103,7 @@ def _tables(log: Log, with_values: bool) -> Iterator[str]:
                 if n not in (SYNCED, DELETED)
             ]
             history = [
-                (str(commit.last.number), line if old else "created")
+                (str(commit.number), line if old else "created")
                 for commit, old, new in changes
                 for line in describe_reshaping(table, old, new)
             ]

@@ -10,7 +10,6 @@ import msgspec
 
 from oplog.errors import OplogError
 from oplog.log import records
-from oplog.log.ledger import is_set_aside
 from oplog.log.reader import Cursor, Log
 from oplog.log.records import CallRefused, Finding
 from oplog.model import State
@@ -58,6 +57,9 @@ class RunSummary(msgspec.Struct):
     warnings: list[str] = []
     refused_calls: list[CallRefused] = []
     findings: list[Finding] = []
+    state_file: str = ""
+    parent: int = 0  # The checkpoint that it began from.
+    line: int | None = None  # None if it left no checkpoint on any.
 
 
 def as_time(time_us: int) -> datetime:
@@ -66,21 +68,31 @@ def as_time(time_us: int) -> datetime:
 
 def runs(log: Log, is_running: bool, from_segment: int | None = None) -> Iterator[RunSummary]:
     cursor = Cursor(log, from_segment or log.first_segment, with_tail=True)
+    spans, numbers = {span.run: span for span in log.lines.spans}, log.lines.numbered()
     entry: RunSummary | None = None
     for frame, record in cursor:
-        time, run = as_time(frame.header.time_us), cursor.ledger.run
-        is_start = isinstance(record, records.RunStarted)
-        if isinstance(record, records.Ledger) or run is None:
+        time, run = as_time(frame.header.time_us), cursor.ledger.opening
+        if isinstance(record, records.SetAside) and entry:  # The next run may be the one to write that.
+            _enter(entry, record, log)
+        if isinstance(record, records.Ledger | records.SetAside) or run is None or not run.run:
             continue
-        if entry is None or is_start:
+        if entry is None or entry.run != run.run:
             if entry:
                 yield entry
-            counts = msgspec.structs.asdict(records.Counts())
+            span = spans.get(run.run)
             entry = RunSummary(
-                run.run, "killed", time if is_start else None, time, run.destination, json.loads(run.state), counts
+                run=run.run,
+                outcome="killed",
+                started=time if isinstance(record, records.RunStarted) else None,
+                last_heard=time,
+                destination=run.destination,
+                starting_state=json.loads(run.state),
+                counts=msgspec.structs.asdict(records.Counts()),
+                state_file=run.state_file,
+                parent=span.parent if span else run.parent,
+                line=numbers.get(span.first) if span and log.lines.last_standing(span) else None,
             )
-        if not isinstance(record, records.SetAside):  # The next run may be the one to write that.
-            entry.last_heard = time
+        entry.last_heard = time
         _enter(entry, record, log)
     if entry:
         if entry.outcome == "killed" and is_running:
@@ -88,14 +100,15 @@ def runs(log: Log, is_running: bool, from_segment: int | None = None) -> Iterato
         yield entry
 
 
-def find_run(log: Log, number: int | None, is_running: bool) -> tuple[RunSummary, int]:
+def find_run(log: Log, number: int | None, is_running: bool, state_file: str | None) -> tuple[RunSummary, int]:
     """The run, by default the last, and the segment where it starts. Reads no other run's segments."""
     last = log.last_run
-    number = last if number is None else number
+    if number is None:
+        own = (span.run for span in log.lines.spans if span.state_file == state_file)
+        number = last if state_file is None else max(own)
 
     def run_before(segment: int) -> int:
-        run = log.opening_ledger(segment).run
-        return run.run if run else 0
+        return log.opening_ledger(segment).last_run
 
     segments = range(log.first_segment, log.last_segment + 1)
     segment = segments[max(bisect_left(segments, number, key=run_before) - 1, 0)]
@@ -118,7 +131,7 @@ def _enter(entry: RunSummary, record: records.Record | None, log: Log) -> None:
             before = entry.checkpoints[-1].state if entry.checkpoints else entry.starting_state
             state = json.loads(record.state) if record.state else before
             counts = msgspec.structs.asdict(record.counts)
-            is_aside = is_set_aside(log.ledger, record.number)
+            is_aside = log.lines.is_set_aside(record.number)
             entry.checkpoints.append(
                 CheckpointSummary(
                     record.number, entry.last_heard, counts, state, state != before, record.closing, is_aside

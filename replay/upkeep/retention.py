@@ -2,7 +2,9 @@
 
 import msgspec
 
-from oplog.log.format import START_FILE, Boundary
+from oplog.log.base import base_bytes, saved_at
+from oplog.log.format import START_FILE, Boundary, Kind, base_name
+from oplog.log.lines import Flag
 from oplog.log.reader import Log, segment_numbers
 from replay.load.known import known_destinations
 
@@ -30,7 +32,9 @@ def plan_prune(
 ) -> PrunePlan:
     """Whole segments go, oldest first. Unless it `keeps_last`, the caller begins a new one before it prunes."""
     # A destination that already lacks pruned checkpoints cannot use the rest.
-    known = [d for d in known_destinations(log) if d.checkpoint >= log.last_pruned_change]
+    lines = log.lines
+    lacks = {d.label: lines.line(d.head(lines)).without(lines.line(d.checkpoint)) for d in known_destinations(log)}
+    lacks = {label: line for label, line in lacks.items() if not line.up_to(log.pruned_to).changes_rows}
     first_kept, last_checkpoint, needed_by = log.first_segment, log.pruned_to, set()
     for number in range(log.first_segment, log.end.segment + (not keeps_last and log.last_segment_has_entries)):
         ledger = log.opening_ledger(number + 1) if number < log.end.segment else log.ledger
@@ -38,7 +42,7 @@ def plan_prune(
             break
         if before_time_us is not None and ledger.time_us >= before_time_us:
             break
-        needed_by |= {destination.label for destination in known if destination.checkpoint < ledger.last_change}
+        needed_by |= {label for label, line in lacks.items() if line.up_to(ledger.position.number).changes_rows}
         if needed_by and keeps_needed:
             break
         first_kept, last_checkpoint = number + 1, ledger.position.number
@@ -49,6 +53,20 @@ def plan_prune(
 def prune(log: Log, plan: PrunePlan) -> None:
     """The new start is durable before anything goes, so a crash leaves only segments that nobody reads."""
     if plan.first_kept > log.first_segment:
+        heads = {log.lines.head(span.state_file) for span in log.lines.spans}
+        kept = [
+            saved
+            for head in heads
+            if head <= plan.last_checkpoint
+            and log.lines.has_flag(head, Flag.HAS_PENDING_TRUNCATES)
+            and (saved := saved_at(log, head))
+        ]
+        log.save_index()
+        log.disk.replace(
+            log.folder / base_name(plan.first_kept),
+            b"".join(base_bytes(log, plan.first_kept, [(Kind.RECORD, 0, k) for k in kept])),
+        )
+        log.disk.remove(log.folder / base_name(log.first_segment))
         log.disk.replace(log.folder / START_FILE, Boundary(log.log_id, plan.first_kept, 0).pack())
     for number in segment_numbers(log.folder):
         if number < plan.first_kept:

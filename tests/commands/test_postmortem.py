@@ -91,7 +91,9 @@ def test_explain_what_waits_and_a_state_that_was_edited(tmp_path):
 def test_status_and_log(ask):
     status = ask("status", "--json")
     assert (status["last_checkpoint"], status["set_aside"]) == (4, [[4, 4]])
-    assert status["destinations"] == [{"destination": "files/warehouse.db", "checkpoint": 3, "behind": 0}]
+    assert status["destinations"] == [
+        {"destination": "files/warehouse.db", "checkpoint": 3, "behind": 0, "line": 1, "on_another_line": False}
+    ]
     assert [[c["number"] for c in run["checkpoints"]] for run in ask("log", "--json")] == [[1, 2, 3], [4]]
     assert "1 upsert, 1 truncate  cursor: 2 -> 3" in ask("log")
     assert "up to date" in ask("status")

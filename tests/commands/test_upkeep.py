@@ -52,7 +52,7 @@ def test_the_scratch_files_of_a_killed_query_go_with_the_next_but_not_while_it_r
     env = {"TMPDIR": temp}
     with start(tmp_path, "sql", "select sum(hash(range)) from t, range(1_000_000_000_000)", env=env) as endless:
         try:
-            while not (copies := list(temp.rglob("warehouse.db"))):
+            while not (copies := list(temp.rglob("*.db"))):
                 assert endless.poll() is None
                 time.sleep(0.01)
             oplog(tmp_path, "sql", "from t", env=env)

@@ -43,10 +43,10 @@ def project(tmp_path):
     return tmp_path
 
 
-def test_a_replay_equals_the_new_warehouse_and_says_where_it_starts(project, capsys):
+def test_a_replay_equals_the_new_warehouse(project):
     for copy in (DuckDBFile(str(project / "copy.db")), LocalIceberg(str(project / "lake"))):
         replayed = api.replay(copy.label, project=project)
-        assert (replayed.first, replayed.checkpoints) == (2, 1) and "--until 1" in capsys.readouterr().out
+        assert (replayed.first, replayed.checkpoints) == (2, 1)
         assert comparable(copy, with_synced=True) == comparable(warehouse(project), with_synced=True)
         assert api.verify(project=project, against=copy.label).sound
 
@@ -90,14 +90,12 @@ def test_a_destination_that_was_kept_keeps_its_rows(tmp_path):
     api.replay(lake.label, project=tmp_path, quiet=True)
     throw_away(tmp_path)
     sync(pages(1), tmp_path)
-    assert sync(pages(0), tmp_path, lake).succeeded and sorted(values(lake)) == [1, 2]
+    assert "--move" in sync(pages(0), tmp_path, lake).error and sorted(values(lake)) == [1, 2]
     assert api.verify(project=tmp_path, against=lake.label).sound
 
 
-def test_a_first_run_elsewhere_or_one_with_no_checkpoint_hides_nothing(tmp_path):
+def test_a_run_with_no_checkpoint_hides_nothing(tmp_path):
     sync(pages(2), tmp_path)
-    (tmp_path / "files/state.json").unlink()
-    assert "skips those runs" in sync(pages(1), tmp_path, LocalIceberg(str(tmp_path / "lake"))).output
     throw_away(tmp_path)
     assert not sync(Script(lambda sink, state: 1 / 0), tmp_path).succeeded
     assert api.sql("select id from t order by id", project=tmp_path)["id"].to_pylist() == [1, 2]

@@ -1,12 +1,11 @@
 import shutil
 
-import pyarrow as pa
 import pytest
 
 from oplog import api
 from oplog.disk import Disk, File
 from oplog.errors import LogDamaged, OplogError
-from oplog.log import appender
+from oplog.log import appender, lanes
 from oplog.log.format import Kind
 from oplog.log.reader import Cursor
 from tests.support.destinations import values
@@ -16,9 +15,9 @@ from tests.support.engine import Script, emits, open_log, pages, sync, warehouse
 def test_rows_are_arrow_under_source_names_with_absent_apart_from_none(tmp_path):
     sync(emits({"id": 1, "userName": "9.90"}, {"id": 2, "userName": None}, {"id": 3}, {"id": "x"}), tmp_path)
     [frame] = [frame for frame, _ in Cursor(open_log(tmp_path), 1) if frame.header.kind == Kind.ROWS]
-    table = pa.ipc.open_stream(frame.payload()).read_all()
-    assert table.schema.metadata == {b"table": b"t", b"operation": b"upsert"}
-    assert table.to_pydict() == {
+    table, operation, batch = lanes.decode(frame.payload())
+    assert (table.name, operation) == ("t", "upsert")
+    assert batch.to_pydict() == {
         "seq": [1, 2, 3, 4],
         "int:id": [1, 2, 3, None],
         "text:id": [None, None, None, "x"],
@@ -57,10 +56,10 @@ def test_a_segment_of_another_log_is_damage(tmp_path):
 def test_a_newer_format_is_refused_by_name(tmp_path):
     sync(pages(1), tmp_path)
     segment = open_log(tmp_path).path(1)
-    segment.write_bytes(newer := b"\x89OPLOG\r\n\x02\x00 and then anything at all")
-    assert "format version 2" in sync(pages(1), tmp_path).error
+    segment.write_bytes(newer := b"\x89OPLOG\r\n\x03\x00 and then anything at all")
+    assert "format version 3" in sync(pages(1), tmp_path).error
     for command in (api.status, api.verify, api.repair):
-        with pytest.raises(OplogError, match=r"format version 2.*Upgrade"):
+        with pytest.raises(OplogError, match=r"format version 3.*Upgrade"):
             command(project=tmp_path)
     assert segment.read_bytes() == newer
 

@@ -38,7 +38,8 @@ def test_waiting_checkpoints_are_loaded_first_and_nothing_is_fetched_twice(tmp_p
 def test_an_outage_lets_the_connector_go_on_and_says_how_many_wait(tmp_path, state):
     with patch.object(DuckDBWriter, "commit", side_effect=Unavailable("no space left")):
         result = sync(pages(3), tmp_path)
-    assert (result.outcome, result.error, result.waiting, state.exists()) == ("failed", "no space left", 3, False)
+    assert (result.outcome, result.waiting, state.exists()) == ("failed", 3, False)
+    assert result.error.startswith("no space left.") and "`oplog rewind 0 --project" in result.error
     assert sync(pages(0), tmp_path).state == {"page": 3}
 
 
@@ -117,11 +118,11 @@ def test_a_deleted_warehouse_is_caught_up_and_the_state_never_goes_back(tmp_path
     assert (comparable(warehouse(tmp_path), with_synced=True), state.stat().st_mtime_ns) == (before, written)
 
 
-def test_with_an_empty_state_the_destination_skips_runs_and_remembers_that(tmp_path, state):
+def test_with_an_empty_state_a_new_destination_gets_a_line_of_its_own(tmp_path, state):
     sync(Script(lambda sink, state: (sink.upsert("t", {"id": "old"}), sink.checkpoint({"page": 5}))), tmp_path)
     (tmp_path / "files/warehouse.db").unlink()
     state.unlink()
-    assert "skips those runs" in killed(pages(2), tmp_path).output
+    killed(pages(2), tmp_path)
     sync(pages(1), tmp_path)
     assert list(values(warehouse(tmp_path))) == [1, 2, 3]
     assert api.verify(project=tmp_path, against=tmp_path / "files/warehouse.db").sound

@@ -160,7 +160,7 @@ def test_a_forked_worker_cannot_emit_rows_that_would_be_lost(tmp_path):
 
 def test_rows_that_together_pass_the_limit_go_into_several_frames(tmp_path, monkeypatch):
     monkeypatch.setattr("oplog.sink.buffer.ROW_BYTES_MAX", 1000)
-    monkeypatch.setattr("oplog.log.appender.FRAME_BYTES_MAX", 2000)
+    monkeypatch.setattr("oplog.log.segment.FRAME_BYTES_MAX", 2000)
     texts = {key: random.Random(key).randbytes(400).hex() for key in range(9)}
     assert (
         sync(

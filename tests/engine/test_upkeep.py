@@ -144,18 +144,19 @@ class TestRetention:
         assert sync(pages(1), tmp_path).checkpoint == 4
         assert api.verify(project=tmp_path).sound
         for needs_them in (replayed, lambda p: api.sql("from t", project=p), lambda p: api.diff(3, 4, project=p)):
-            with pytest.raises(OplogError, match="checkpoints 1 to 2, which were pruned"):
+            with pytest.raises(OplogError, match="checkpoints 1 to 2, which the log has pruned"):
                 needs_them(tmp_path)
         assert api.prune(project=tmp_path, older_than="0s").last_checkpoint == 4
         assert sync(pages(1), tmp_path).succeeded
         assert list(values(warehouse(tmp_path))) == [1, 2, 3, 4, 5]
 
-    def test_a_destination_that_lacks_pruned_rows_needs_an_empty_state(self, tmp_path):
+    def test_a_destination_that_lacks_pruned_rows_needs_a_resync(self, tmp_path):
         sync(pages(2), tmp_path, retain="none")
         (tmp_path / "files/warehouse.db").unlink()
-        assert "pruned from the log. To go on, empty the state" in sync(pages(1), tmp_path).error
-        (tmp_path / "files/state.json").unlink()
-        assert sync(pages(1), tmp_path).succeeded
+        assert (
+            "has pruned. Nothing was changed. To go on, run the sync with `--resync`" in sync(pages(1), tmp_path).error
+        )
+        assert sync(pages(1), tmp_path, resync=True).succeeded
 
     def test_what_a_known_destination_lacks_is_kept_unless_asked(self, tmp_path):
         sync(pages(1), tmp_path)

@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from oplog.disk import Disk
+from oplog.errors import OplogError
 from oplog.log.reader import Log
 from oplog.run.console import Console
-from oplog.run.run import Run, RunSettings
+from oplog.run.run import RunSettings, execute
 from oplog.sink.declarations import declare
 from replay.load.follower import Follower
+from replay.load.messages import Failed, Start
 from state.project import Project
 from writers.duckdb.destination import DuckDBFile
 
@@ -48,15 +50,17 @@ def emits(*rows, tables=Script.tables):
 class InlineLoader:
     def __init__(self, project, key, takes_turn, finishes):
         self._project, self._key, self._takes_turn, self._finishes = project, key, takes_turn, finishes
-        self._follower = None
+        self._follower = self._answer = None
         self._has_stopped = False
 
     def start(self, request):
-        self._follower = self._follower or Follower(
-            request, self._project, self._key, lambda r: self.on_reply(r), lambda seconds: None
+        if self._follower is None:
+            self._follower = Follower(request, self._project, self._key, lambda r: self.on_reply(r), lambda _: None)
+        follower = self._follower
+        self._answer = self._attempt(
+            follower.start if isinstance(request, Start) else lambda: follower.restore(request.declarations)
         )
-        self._answer = self._follower.start()
-        self._has_stopped = not hasattr(self._answer, "state")
+        self._has_stopped = isinstance(self._answer, Failed)
 
     def wait_until_ready(self):
         return self._answer
@@ -76,10 +80,16 @@ class InlineLoader:
             self._follower.finish()
 
     def _follow(self, is_last):
-        failed = None if self._has_stopped else self._follower.follow()
+        failed = None if self._has_stopped else self._attempt(self._follower.follow)
         if failed and (is_last or not failed.may_pass):
             self._has_stopped = True
             self.on_reply(failed)
+
+    def _attempt(self, step):
+        try:
+            return step()
+        except (OplogError, OSError) as error:
+            return self._follower.failure(error)
 
 
 class Transcript(Console):
@@ -97,7 +107,7 @@ def sync(source, folder, destination=None, *, takes_turn=lambda: True, finishes=
     settings.setdefault("state_file", project.state)
     settings.setdefault("configuration", {})
     settings = RunSettings(project, destination or DuckDBFile(str(project.warehouse)), **settings)
-    result = Run(source, settings, console).execute(lambda _: InlineLoader(project, settings.key, takes_turn, finishes))
+    result = execute(source, settings, console, lambda _: InlineLoader(project, settings.key, takes_turn, finishes))
     result.output = console.text
     return result
 

@@ -1,0 +1,294 @@
+"""The log as a history. Every checkpoint has one parent or none, and its line is the path to it from its root."""
+
+import json
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from enum import IntFlag
+from hashlib import blake2b
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from oplog.log.records import Checkpoint, Ledger, Opening, Redeclared, Rewound, RunStarted
+from oplog.model import Declaration, Naming, Position, State
+
+DIGEST_BYTES = 16
+MIDWAY = "this line starts midway: it began from a state that was not empty, so it lacks whatever was synced before"
+
+
+class Flag(IntFlag):
+    CHANGES_ROWS = 1
+    DECLARES = 2  # Its declarations differ from its parent's, so it may create or widen a table.
+    HAS_PENDING_TRUNCATES = 4
+
+
+class Span(msgspec.Struct, omit_defaults=True):
+    """The checkpoints that follow one opening, from `first` on: those of a run, a rewind or a redeclaration.
+
+    A span of the kind `unknown` stands for checkpoints of which nothing is known but their numbers.
+    """
+
+    kind: Literal["run", "rewind", "redeclaration", "unknown"]
+    first: int
+    parent: int
+    segment: int = 0  # Where its opening is.
+    run: int = 0
+    state_file: str = ""
+    destination: str = ""
+    naming: Naming = "fivetran"
+    declarations_digest: bytes = b""
+    started_us: int = 0
+    ended_us: int = 0  # At its last checkpoint.
+    starts_empty: bool = False
+    had_tables: bool = False
+    is_resync: bool = False
+    left: int = 0
+    # Only the first format has these; see `format_1`.
+    is_format_1: bool = False
+    skips: bool = False
+    # An entry for each checkpoint, end to end, so that a long history costs no object for each.
+    hashes: bytearray = bytearray()
+    state_digests: bytearray = bytearray()
+    flags: bytearray = bytearray()
+
+    @property
+    def last(self) -> int:
+        return self.first + len(self.flags) - 1
+
+    def add(self, hash: bytes, state_digest: bytes, flags: int) -> None:
+        self.hashes += hash
+        self.state_digests += state_digest
+        self.flags.append(flags)
+
+    def resize(self, last: int, flags: int = Flag.CHANGES_ROWS) -> None:
+        """Cuts it short, or extends it by checkpoints whose hashes and states are not known."""
+        count = max(last - self.first + 1, 0)
+        self.hashes = self.hashes[: count * DIGEST_BYTES].ljust(count * DIGEST_BYTES, b"\0")
+        self.state_digests = self.state_digests[: count * DIGEST_BYTES].ljust(count * DIGEST_BYTES, b"\0")
+        self.flags = self.flags[:count].ljust(count, bytes([flags]))
+
+    def hash_of(self, number: int) -> bytes:
+        return self._entry(self.hashes, number)
+
+    def state_digest_of(self, number: int) -> bytes:
+        return self._entry(self.state_digests, number)
+
+    def _entry(self, entries: bytearray, number: int) -> bytes:
+        start = (number - self.first) * DIGEST_BYTES
+        return bytes(entries[start : start + DIGEST_BYTES])
+
+
+class Part(NamedTuple):
+    """Some of a span's checkpoints, at least one."""
+
+    span: Span
+    first: int
+    last: int
+
+    def last_with(self, flags: int) -> int:
+        """The last checkpoint that has one of these flags, or 0."""
+        own = self.span.flags[self.first - self.span.first : self.last - self.span.first + 1]
+        count = len(own.rstrip(bytes(value for value in range(sum(Flag) + 1) if not value & flags)))
+        return self.first + count - 1 if count else 0
+
+    def last_with_state(self, digest: bytes) -> int:
+        start, end = ((number - self.span.first) * DIGEST_BYTES for number in (self.first, self.last + 1))
+        found = self.span.state_digests.rfind(digest, start, end)
+        return self.span.first + found // DIGEST_BYTES if found >= 0 else 0
+
+
+class Line:
+    """Checkpoints that each descend from the one before: a whole line, or a piece of one."""
+
+    def __init__(self, parts: Sequence[Part] = ()) -> None:
+        self.parts = parts
+
+    def __len__(self) -> int:
+        return sum(part.last - part.first + 1 for part in self.parts)
+
+    def __contains__(self, number: int) -> bool:
+        place = bisect_right(self.parts, number, key=lambda part: part.first)
+        return place > 0 and number <= self.parts[place - 1].last
+
+    @property
+    def first(self) -> int:
+        return self.parts[0].first if self.parts else 0
+
+    @property
+    def last(self) -> int:
+        return self.parts[-1].last if self.parts else 0
+
+    @property
+    def changes_rows(self) -> bool:
+        return self.last_with(Flag.CHANGES_ROWS) > 0
+
+    @property
+    def last_change(self) -> int:
+        """The last checkpoint that may have changed a table, or 0."""
+        return self.last_with(Flag.CHANGES_ROWS | Flag.DECLARES)
+
+    @property
+    def midway_start(self) -> Span | None:
+        """The line's first run, if it began from a state that was not empty and its rows were never fetched anew."""
+        runs = [part.span for part in self.parts if part.span.kind in ("run", "unknown")]
+        is_whole = not runs or any(run.starts_empty and run.state_file == runs[0].state_file for run in runs)
+        return None if is_whole else runs[0]
+
+    def last_with(self, flags: int) -> int:
+        return next(filter(None, (part.last_with(flags) for part in reversed(self.parts))), 0)
+
+    def last_with_state(self, digest: bytes) -> int:
+        return next(filter(None, (part.last_with_state(digest) for part in reversed(self.parts))), 0)
+
+    def last_of(self, state_file: str) -> int:
+        return next((part.last for part in reversed(self.parts) if part.span.state_file == state_file), 0)
+
+    def after(self, number: int) -> "Line":
+        return Line([part._replace(first=max(part.first, number + 1)) for part in self.parts if part.last > number])
+
+    def up_to(self, number: int) -> "Line":
+        return Line([part._replace(last=min(part.last, number)) for part in self.parts if part.first <= number])
+
+    def fork_with(self, other: "Line") -> int:
+        """The last checkpoint that two whole lines share, or 0."""
+        shared = (min(a.last, b.last) for a, b in zip(self.parts, other.parts, strict=False) if a.first == b.first)
+        return max(shared, default=0)
+
+    def without(self, other: "Line") -> "Line":
+        """What this whole line has after it parts from the other."""
+        return self.after(self.fork_with(other))
+
+
+class Lines(msgspec.Struct):
+    """Every checkpoint's place in the history, pruned ones too. It is what the log's index holds."""
+
+    log_id: bytes
+    spans: list[Span] = []
+    set_aside: list[tuple[int, int]] = []
+
+    def open(self, opening: Opening, segment: int, first: int, time_us: int) -> None:
+        span = Span(
+            "run",
+            first=first,
+            parent=opening.parent,
+            segment=segment,
+            run=opening.run,
+            state_file=opening.state_file,
+            destination=opening.destination,
+            naming=opening.naming,
+            declarations_digest=self.digest_of_declarations(opening.declarations),
+            started_us=time_us,
+            starts_empty=opening.state == b"{}",
+        )
+        if isinstance(opening, RunStarted):
+            span.had_tables, span.is_resync = opening.had_tables, opening.is_resync
+        elif isinstance(opening, Rewound):
+            span.kind, span.left = "rewind", opening.left
+            span.declarations_digest = self._declarations_at(opening.parent)
+        elif isinstance(opening, Redeclared):
+            span.kind = "redeclaration"
+        self.spans.append(span)
+
+    def add(self, checkpoint: Checkpoint, ledger: Ledger) -> None:
+        """`ledger` has taken the checkpoint in."""
+        span, flags = self.spans[-1], 0
+        if checkpoint.changes_rows or span.kind == "redeclaration":
+            flags |= Flag.CHANGES_ROWS
+        if self.has_unsaved_declarations:
+            flags |= Flag.DECLARES
+        if checkpoint.pending_truncates:
+            flags |= Flag.HAS_PENDING_TRUNCATES
+        span.add(ledger.chain, self.digest_of_state(json.loads(ledger.current_state)), flags)
+        span.ended_us = ledger.time_us
+
+    @property
+    def has_unsaved_declarations(self) -> bool:
+        """Whether the last span declares what its parent did not, and has no checkpoint yet."""
+        span = self.spans[-1]
+        return not span.flags and span.declarations_digest not in (b"", self._declarations_at(span.parent))
+
+    def digest_of_state(self, state: State) -> bytes:
+        return self._digest(json.dumps(state, sort_keys=True).encode())
+
+    def digest_of_declarations(self, declarations: Sequence[Declaration]) -> bytes:
+        return self._digest(msgspec.msgpack.encode(declarations)) if declarations else b""
+
+    def span_of(self, number: int) -> Span | None:
+        """None if there is no such checkpoint, or a repair has taken it out."""
+        place = bisect_right(self.spans, number, key=lambda span: span.first)
+        return self.spans[place - 1] if place and number <= self.spans[place - 1].last else None
+
+    def position(self, number: int) -> Position:
+        span = self.span_of(number)
+        return Position(number, span.hash_of(number).hex()) if span else Position()
+
+    def has(self, position: Position) -> bool:
+        """Of what the first format pruned, only the numbers are known, so those have to do."""
+        span = self.span_of(position.number)
+        return self.position(position.number) == position or bool(span and span.kind == "unknown" and span.is_format_1)
+
+    def has_flag(self, number: int, flag: Flag) -> bool:
+        span = self.span_of(number)
+        return span is not None and bool(span.flags[number - span.first] & flag)
+
+    def line(self, number: int) -> Line:
+        parts = []
+        while span := self.span_of(number):
+            parts.append(Part(span, span.first, number))
+            number = span.parent
+        return Line(parts[::-1])
+
+    def is_set_aside(self, number: int) -> bool:
+        return any(first <= number <= last for first, last in self.set_aside)
+
+    def standing(self) -> Iterator[Part]:
+        """Each span's checkpoints that are not set aside, the latest first."""
+        for span in reversed(self.spans):
+            if last := self.last_standing(span):
+                yield Part(span, span.first, last)
+
+    def last_standing(self, span: Span) -> int:
+        """Its last checkpoint that is not set aside, or 0."""
+        last = min([span.last, *(first - 1 for first, _ in self.set_aside if span.first <= first <= span.last)])
+        return last if last >= span.first else 0
+
+    def head(self, state_file: str | None = None) -> int:
+        """Where a state file is, as far as the log says. By default it is the one that was used last."""
+        name = self.last_state_file if state_file is None else state_file
+        own = [span for span in self.spans if span.state_file == name]
+        for span in reversed(own):
+            if (last := self.last_standing(span)) or span.kind == "rewind":
+                return last or span.parent
+        return own[-1].parent if own else 0
+
+    @property
+    def last_state_file(self) -> str:
+        return self.spans[-1].state_file if self.spans else ""
+
+    def is_taken_back(self, piece: Line) -> bool:
+        """Whether a later rewind removed one of these checkpoints' changes."""
+        change = piece.last_change
+        for rewind in (span for span in self.spans if change and span.kind == "rewind" and span.first > change):
+            removed = self.line(rewind.left).without(self.line(rewind.parent))
+            shared = self.line(change).fork_with(self.line(rewind.left))
+            if piece.up_to(shared).last_change in removed:
+                return True
+        return False
+
+    def numbered(self) -> dict[int, int]:
+        """By each span's first checkpoint, the number of its line as people see it. A fork starts a new one."""
+        numbers: dict[int, int] = {}
+        by_tip: dict[int, int] = {}
+        count = 0
+        for span, first, last in reversed(list(self.standing())):
+            if span.parent not in by_tip:
+                by_tip[span.parent] = count = count + 1
+            numbers[first] = by_tip[last] = by_tip.pop(span.parent)
+        return numbers
+
+    def _declarations_at(self, number: int) -> bytes:
+        span = self.span_of(number)
+        return span.declarations_digest if span else b""
+
+    def _digest(self, data: bytes) -> bytes:
+        return blake2b(data, digest_size=DIGEST_BYTES, key=self.log_id).digest()

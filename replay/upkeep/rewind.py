@@ -1,0 +1,201 @@
+"""Takes a state file, and its local destination, back to an earlier checkpoint. It erases nothing from the log."""
+
+import json
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+
+import msgspec
+
+from oplog.errors import OplogError
+from oplog.log.base import saved_at
+from oplog.log.checkpoints import checkpoints_on
+from oplog.log.lines import Line, Span
+from oplog.log.reader import Log
+from oplog.log.records import DeferredTruncate, Rewound, RunStarted
+from oplog.masking import Mask
+from oplog.model import State
+from replay.choices import choose_checkpoint, logged_naming
+from replay.load.amending import amend
+from replay.load.delivery import Delivery, Move
+from replay.load.loader import LoadOptions
+from replay.load.offers import RESYNC
+from replay.load.reading import Undeliverable
+from replay.load.states import last_place, pending_truncates, settle_states
+from state.project import Project
+from state.state_file import StateFile, state_files
+from writers.destination import Destination
+
+
+class RewindPlan(msgspec.Struct):
+    """From checkpoint `left` back to `target`. Once it is carried out, `checkpoint` is the one that records it.
+
+    `destination` is the local one that is taken back now, if there is one. `replaced` has the rows that each of its
+    tables will have.
+    """
+
+    target: int
+    left: int
+    removed: int
+    states: dict[str, State]
+    destination: str | None = None
+    replaced: dict[str, int] = {}
+    dropped: list[str] = []
+    checkpoint: int | None = None
+
+
+class _Saved(msgspec.Struct):
+    state: bytes
+    pending_truncates: list[DeferredTruncate] = []
+
+
+class Rewind:
+    """The project must be locked. `local_destination` opens a label from the log, or gives None for a shared one."""
+
+    def __init__(
+        self, log: Log, project: Project, state_file: str | None, local_destination: Callable[[str], Destination | None]
+    ) -> None:
+        self._log = log
+        self._lines = log.lines
+        self._project = project
+        self._head = choose_checkpoint(log, None, state_file)
+        self._name = state_file or log.lines.last_state_file or project.shorten(str(project.state))
+        self._runs = [span for span in log.lines.spans if span.kind == "run" and span.state_file == self._name]
+        self._destination = local_destination(self._runs[-1].destination) if self._runs else None
+
+    def to(self, number: int, approve: Callable[[RewindPlan], bool]) -> RewindPlan:
+        there = self._lines.line(choose_checkpoint(self._log, number))
+        span = self._lines.span_of(number)
+        if span and span.state_file and not there.last_of(self._name) and number not in self._lines.line(self._head):
+            raise OplogError(
+                f"checkpoint {number} is on a line of {span.state_file}, and not of {self._name}. Nothing was changed. "
+                f"To rewind that file, add `--state {span.state_file}`."
+            )
+        if self._lines.is_set_aside(number):
+            raise OplogError(f"checkpoint {number} was set aside, since it cannot be loaded. Name an earlier one.")
+        return self._carry_out(number, None, approve)
+
+    def undo(self, approve: Callable[[RewindPlan], bool]) -> RewindPlan:
+        """Back to where the last run began that is still on the line, so that undoing again goes further back."""
+        line = self._lines.line(self._head)
+        on_line = [part for part in line.parts if part.span.kind == "run" and part.span.state_file == self._name]
+        if not on_line:
+            raise OplogError("there is no run to undo: none has left a checkpoint on this line. See `oplog log`.")
+        run = on_line[-1].span
+        if self._lines.spans[-1] is self._runs[-1] and not self._lines.last_standing(self._runs[-1]):
+            raise OplogError(
+                f"run {self._runs[-1].run} left no checkpoint, so there is nothing to undo. To undo run {run.run}, "
+                f"which came before it, use `oplog rewind {run.parent}`."
+            )
+        return self._carry_out(run.parent, self._starting_state(run), approve)
+
+    def _carry_out(self, target: int, own: _Saved | None, approve: Callable[[RewindPlan], bool]) -> RewindPlan:
+        with ExitStack() as stack:
+            delivery = self._open(target, stack)
+            # A destination that several state files share may be further along than this one's head.
+            left = delivery.reached if delivery and self._head in delivery.line else self._head
+            removed = self._lines.line(left).without(self._lines.line(target))
+            saved = {name: self._state_at(target, name, removed) for name in self._other_files(removed)}
+            saved[self._name] = own or self._state_at(target, self._name, removed)
+            plan = RewindPlan(
+                target, left, len(removed), {name: Mask({}).state(json.loads(s.state)) for name, s in saved.items()}
+            )
+            move = self._plan_move(delivery, target, left, plan) if delivery else None
+            if not approve(plan):
+                return plan
+            plan.checkpoint = self._record(plan, saved)
+            log = self._log.reopened()
+            if delivery and plan.destination:
+                delivery.log = log
+                if move:
+                    delivery.carry_out(move, plan.checkpoint)
+                else:
+                    for _ in delivery.go_to(plan.checkpoint):
+                        pass
+            settle_states(log, self._project, plan.checkpoint)
+            return plan
+
+    def _open(self, target: int, stack: ExitStack) -> Delivery | None:
+        destination, log, scratch = self._destination, self._log, self._project.scratch
+        if destination is None:
+            return None
+        writer = stack.enter_context(closing(destination.open(log.id, scratch, log.disk)))
+        contents = writer.contents()
+        if contents.replay_options:
+            return None
+        options = LoadOptions(contents.naming or logged_naming(log, target), destination.coalesces)
+        delivery = Delivery(
+            log, destination, writer, contents, options, scratch=scratch, say=lambda *_: None, rebuilds=True
+        )
+        if not delivery.is_placed:  # It keeps its rows, and counts as being where the log last knew it.
+            delivery.reached = delivery.note.checkpoint if delivery.note else 0
+        return stack.enter_context(closing(delivery))
+
+    def _plan_move(self, delivery: Delivery, target: int, left: int, plan: RewindPlan) -> Move | None:
+        """A destination that has since gone to another state file's line is left alone."""
+        others = (part.span.state_file for part in delivery.line.without(self._lines.line(left)).parts)
+        if not set(others) <= {self._name, ""}:
+            return None
+        plan.destination = delivery.label
+        delivery.finish_files()
+        if not delivery.needs_a_move(target):
+            return None
+        try:
+            move = delivery.plan_move(target)
+        except Undeliverable as error:
+            raise OplogError(
+                f"{delivery.label} cannot be taken back: {error}. Nothing was changed. Instead, {RESYNC}."
+            ) from None
+        plan.replaced = {str(change.table): len(change.rows) for change in move.changes}
+        plan.dropped = sorted(map(str, move.dropped))
+        return move
+
+    def _other_files(self, removed: Line) -> list[str]:
+        files = (file for file in state_files(self._project, self._log.id) if file.name != self._name)
+        return [file.name for file in files if file.path.exists() and (last_place(self._log, file) or 0) in removed]
+
+    def _state_at(self, target: int, name: str, removed: Line) -> _Saved:
+        """The file's last state on the target's line; or, with none, the state that it first came with."""
+        there = self._lines.line(target)
+        if number := there.last_of(name) or there.last_of(""):
+            kept = saved_at(self._log, number)
+            if kept is None or not kept.state:
+                raise OplogError(
+                    f"the state of checkpoint {number} was pruned from the log. Nothing was changed. Name a later "
+                    f"checkpoint, or {RESYNC}."
+                )
+            return _Saved(kept.state, pending_truncates(self._log, number, name) if number == target else [])
+        first = next((part.span for part in removed.parts if part.span.state_file == name), None)
+        return (self._starting_state(first) if first and target else None) or _Saved(b"{}")
+
+    def _starting_state(self, run: Span) -> _Saved | None:
+        """What its file held when this run began, if that was not the state of the run's parent."""
+        first = next(checkpoints_on(self._log, self._lines.line(run.first).after(run.first - 1)), None)
+        opening = first.opening if first else None
+        if not isinstance(opening, RunStarted) or opening.is_resync or opening.is_state_given:
+            return None
+        parent, digest = self._lines.span_of(run.parent), self._lines.digest_of_state(json.loads(opening.state))
+        is_the_parents = parent and parent.state_file == run.state_file and parent.state_digest_of(run.parent) == digest
+        return _Saved(opening.state, pending_truncates(self._log, run.parent, run.state_file) if is_the_parents else [])
+
+    def _record(self, plan: RewindPlan, saved: dict[str, _Saved]) -> int:
+        """It is logged first, so that after a crash the next run finishes it like any checkpoint that waits."""
+        log, end = self._log, self._log.ledger.position.number
+        for name in saved:
+            file = StateFile(self._project, name, log.id)
+            file.adopt(file.note.at if file.note else None, end, is_replaced=True)
+        naming = logged_naming(log, plan.target or plan.left)
+        openings = [
+            (
+                Rewound(
+                    parent=plan.target,
+                    left=plan.left,
+                    state=own.state,
+                    state_file=name,
+                    destination=plan.destination or "",
+                    naming=naming,
+                ),
+                own.pending_truncates,
+            )
+            for name, own in saved.items()
+        ]
+        return amend(log, openings)
