@@ -1,6 +1,7 @@
 """JSON values as the log keeps them: compact UTF-8, with null for NaN and infinity."""
 
 import json
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,8 +14,9 @@ ROW_TOO_LARGE = f"is past the limit of {ROW_BYTES_MAX >> 20} MB a row; send it a
 
 _encode = msgspec.json.Encoder().encode
 _SCALARS = frozenset({int, float, bool, type(None)})
-# A value with no more items and characters than this, and too few containers to be too deep, needs no measuring.
-_UNMEASURED_SIZE_MAX = 100_000
+# A value that fits in this room is neither too long nor too deep, and needs no measuring.
+_UNMEASURED_ROOM = 100_000
+_ROOM_A_CONTAINER = _UNMEASURED_ROOM // JSON_DEPTH_MAX
 _TOO_DEEP = f"JSON is nested deeper than the limit of {JSON_DEPTH_MAX} levels; flatten it, or send it as text"
 _STATE_TOO_LARGE = f"the state is past the limit of {STATE_BYTES_MAX >> 20} MB; keep only cursors in it"
 
@@ -23,34 +25,42 @@ def json_text(value: Any) -> bytes | None:
     """Takes exactly what `json.dumps` takes, and raises what it raises. None for a NaN that is the whole value.
 
     msgspec is many times faster, but it also takes dates, sets and bytes, and it crashes on a value that outgrows the
-    memory. So this first looks at every part of the value, in one loop, since most rows with JSON pass through here.
+    memory. So it is given only values that are known to be plain and of a bounded size.
     """
-    if type(value) is not dict and type(value) is not list:
-        return exact_json_text(value)
-    containers: list[Any] = [value]
-    size, is_measured = 0, False
-    for items in containers:
-        if type(items) is dict:
-            for key in items:
-                if type(key) is not str:
-                    return exact_json_text(value)
-                size += len(key)
-            items = items.values()
-        for item in items:
-            if type(item) is str:
-                size += len(item)
-            elif type(item) not in _SCALARS:
-                if type(item) is not dict and type(item) is not list:
-                    return exact_json_text(value)
-                containers.append(item)
-                size += len(item)
-        if (size > _UNMEASURED_SIZE_MAX or len(containers) > JSON_DEPTH_MAX) and not is_measured:
-            check_size(value)
-            is_measured = True
     try:
+        if _room_left(value, _UNMEASURED_ROOM) < 0:
+            check_size(value)
+            _room_left(value, sys.maxsize)
         return _encode(value)
-    except ValueError:  # Half a surrogate pair, or an integer too long to print.
-        return exact_json_text(value)
+    except (TypeError, ValueError):
+        pass
+    return exact_json_text(value)
+
+
+def _room_left(container: Any, room: int) -> int:
+    """Counts its items and characters off `room`, until none is left. Raises TypeError unless it is plain JSON."""
+    room -= _ROOM_A_CONTAINER + len(container)
+    if room < 0:
+        return room
+    if type(container) is dict:
+        for key in container:
+            if type(key) is not str:
+                raise TypeError
+            room -= len(key)
+            item = container[key]
+            if type(item) is str:
+                room -= len(item)
+            elif type(item) not in _SCALARS:
+                room = _room_left(item, room)
+    elif type(container) is list:
+        for item in container:
+            if type(item) is str:
+                room -= len(item)
+            elif type(item) not in _SCALARS:
+                room = _room_left(item, room)
+    else:
+        raise TypeError
+    return room
 
 
 def exact_json_text(value: object, default: Callable[[Any], Any] | None = None) -> bytes | None:
