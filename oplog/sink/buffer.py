@@ -79,7 +79,7 @@ def _frame(layout: Layout, seqs: Sequence[int], cells: Cells) -> EncodedRows:
         cells = without_uniform_rows(layout.head, cells)
     tags = cells[1 :: layout.head.width]
     if len(tags) >= _UNIFORM_FROM_ROWS and len(tags[0]) > 1 and tags.count(tags[0]) == len(tags):
-        layout.take_quickly = compile_take(layout, tuple(tags[0]))
+        layout.take_quickly = compile_take(layout, tags[-1], blobs=cells[-1])
     else:
         layout.take_quickly = layout.take_any
     return as_cells(layout, seqs, cells)

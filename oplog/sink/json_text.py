@@ -13,7 +13,7 @@ CONTAINERS = (dict, list, tuple, set, frozenset)
 ROW_TOO_LARGE = f"is past the limit of {ROW_BYTES_MAX >> 20} MB a row; send it as a file upload"
 
 _encode = msgspec.json.Encoder().encode
-_SCALARS = frozenset({int, float, bool, type(None)})
+SCALARS = frozenset({int, float, bool, type(None)})
 # A value that fits in this room is neither too long nor too deep, and needs no measuring.
 _UNMEASURED_ROOM = 100_000
 _ROOM_A_CONTAINER = _UNMEASURED_ROOM // JSON_DEPTH_MAX
@@ -50,13 +50,13 @@ def _room_left(container: Any, room: int) -> int:
             item = container[key]
             if type(item) is str:
                 room -= len(item)
-            elif type(item) not in _SCALARS:
+            elif type(item) not in SCALARS:
                 room = _room_left(item, room)
     elif type(container) is list:
         for item in container:
             if type(item) is str:
                 room -= len(item)
-            elif type(item) not in _SCALARS:
+            elif type(item) not in SCALARS:
                 room = _room_left(item, room)
     else:
         raise TypeError

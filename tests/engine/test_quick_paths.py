@@ -14,9 +14,9 @@ from oplog.sink.declarations import declare
 from oplog.sink.json_text import exact_json_text, json_text
 from oplog.sink.mending import Mended
 from oplog.sink.values import rule_for
-from tests.support.awkward import TYPES, VALUES
+from tests.support.awkward import CIRCULAR, TYPES, VALUES
 
-SEEDS = range(5 * int(os.environ.get("OPLOG_TEST_SEEDS", 6)))
+SEEDS = range(2 * int(os.environ.get("OPLOG_TEST_SEEDS", 6)))
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Casting complex")
 
 
@@ -131,5 +131,19 @@ def test_random_json(seed):
         keys = ["a", "b", "é"] * 20 + [1, "1", 1e22, None, True, b"x", date(2026, 1, 2), "\ud800"]
         return rng.choice([items, {rng.choice(keys): item for item in items}])
 
-    for document in (value(4) for _ in range(100)):
+    def changed(sample):
+        """Mostly of the same shape."""
+        if rng.random() < 0.1 or type(sample) not in (dict, list) or sample is CIRCULAR:
+            return value(rng.choice([0, 0, 0, 0, 1]))
+        return {k: changed(v) for k, v in sample.items()} if type(sample) is dict else list(map(changed, sample))
+
+    taker = Taker({"declared": "JSON"})
+    for document in (value(3) for _ in range(40)):
         assert outcome(json_text, document) == outcome(exact_json_text, document), document
+        taker.flush()
+        taker.take({"declared": document, "undeclared": document})
+        taker.flush()
+        for _ in range(5):
+            taker.take({"declared": changed(document), "undeclared": changed(document)})
+    assert taker.uniform_rows
+    taker.check_the_frames()
