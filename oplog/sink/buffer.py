@@ -25,7 +25,6 @@ class Buffer:
         self.last_seq = 0
         self.mendings = Mendings()
         self._declarations = {declaration.table: declaration for declaration in declarations}
-        self.declared = {table: declaration.columns for table, declaration in self._declarations.items()}
         self._layouts: list[Layout] = []
 
     @property
@@ -79,7 +78,7 @@ def _frame(layout: Layout, seqs: Sequence[int], cells: Cells) -> EncodedRows:
         cells = without_uniform_rows(layout.head, cells)
     tags = cells[1 :: layout.head.width]
     if len(tags) >= _UNIFORM_FROM_ROWS and len(tags[0]) > 1 and tags.count(tags[0]) == len(tags):
-        layout.take_quickly = compile_take(layout, tags[-1], blobs=cells[-1])
+        layout.take = compile_take(layout, tags[-1], blobs=cells[-1])
     else:
-        layout.take_quickly = layout.take_any
+        layout.take = layout.take_any
     return as_cells(layout, seqs, cells)

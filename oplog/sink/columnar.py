@@ -4,7 +4,7 @@ A column of a common type is checked by Arrow's kernels, in `kernels.py`. Any ot
 `values.py`, one value at a time, and so does any column in which a kernel finds something odd.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from oplog.log.cells import LANE_TYPES
-from oplog.model import COLUMNS_MAX, ROW_BYTES_MAX, ColumnType, Declaration, SourceTable
+from oplog.model import COLUMNS_MAX, ROW_BYTES_MAX, ColumnType, Declaration
 from oplog.sink.cells import KIND_OF_CELL
 from oplog.sink.dataframes import Values, columns_of, python_values
 from oplog.sink.json_text import ROW_TOO_LARGE
@@ -29,9 +29,9 @@ _FRAME_ROWS = 1 << 16
 Batch = tuple[int, dict[str, pa.Array]]
 
 
-def lane_batches(data: Any, table: SourceTable, declared: Mapping[str, ColumnType]) -> list[Batch]:
+def lane_batches(data: Any, declaration: Declaration) -> list[Batch]:
     """Each frame's row count and lanes. Everything is checked before any of it is logged."""
-    declaration, columns = Declaration(table, (), declared), columns_of(data, declared)
+    table, columns = declaration.table, columns_of(data, declaration.columns)
     if len(columns) > COLUMNS_MAX:
         raise ValueError(f"table {table} is past the limit of {COLUMNS_MAX:,} columns; use a JSON column")
     if len({name for name, _ in columns}) < len(columns):

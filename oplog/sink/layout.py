@@ -41,7 +41,7 @@ class Layout:
         self.operation = operation
         self.head = Head(number)
         # It raises KeyError for a new column. It is replaced by a faster one while all the rows are alike.
-        self.take_quickly: Take = self.take_any
+        self.take: Take = self.take_any
         self.columns: dict[str, Column] = {}
         self._declaration = declaration
         self._mendings = mendings
@@ -55,14 +55,14 @@ class Layout:
             self._packed_names = len(names), msgspec.msgpack.encode(names)
         return self._packed_names[1]
 
-    def take_exactly(self, row: Mapping[Any, Any]) -> tuple[Cells, int]:
+    def take_with_new_columns(self, row: Mapping[Any, Any]) -> tuple[Cells, int]:
         """Only one thread at a time may call this. A refused row adds no column."""
         given = {_column_name(name): value for name, value in row.items()}
         new_names = [name for name in given if name not in self.columns]
         if len(self.columns) + len(new_names) > COLUMNS_MAX:
             raise ValueError(f"table {self.table} would pass the limit of {COLUMNS_MAX:,} columns; use a JSON column")
-        types = self._declaration.columns
-        new = {name: Column(n, types.get(name), False) for n, name in enumerate(new_names, len(self.columns))}
+        types, key = self._declaration.columns, self._declaration.key
+        new = {name: Column(n, types.get(name), name in key) for n, name in enumerate(new_names, len(self.columns))}
         taken = self.take_any(given, {name: new.get(name) or self.columns[name] for name in given})
         self.columns.update(new)
         self._lanes_bytes = int(_BYTES_A_LANE * len(self.columns))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from oplog.errors import SyncStopped
-from oplog.model import FILE_PATH, ROW_BYTES_MAX, RowOperation, State
+from oplog.model import FILE_PATH, RowOperation, State
 from oplog.sink.cells import Cells
 from oplog.sink.columnar import lane_batches
 from oplog.sink.declarations import source_table
@@ -46,21 +46,21 @@ class Sink:
             self._emit_with_file(operation, table, row, schema, file)
             return
         try:
-            cells, size = self._layouts[operation][table if schema is None else (schema, table)].take_quickly(row)
+            cells, size = self._layouts[operation][table if schema is None else (schema, table)].take(row)
         except Exception:
-            size = ROW_BYTES_MAX
-        if size >= ROW_BYTES_MAX or intake.is_closed:
-            cells, size = self._take_exactly(operation, table, row, schema)
+            size = 0
+        if not size or intake.is_closed:  # A new table or column, or a call that must be refused.
+            cells, size = self._take_slowly(operation, table, row, schema)
         self._cells.extend(cells)
         intake.room_bytes -= size
         if intake.room_bytes <= 0:
             intake.flush()
 
     def upsert_many(self, table: str, data: Any, *, schema: str | None = None) -> None:
-        """Upserts every row of an Arrow table, batch or stream, or of a DataFrame, with no Python for each row."""
+        """Upserts every row of an Arrow table, batch or stream, or of a DataFrame, many times faster than `upsert`."""
         with self._intake.checking("upsert", table, None):
             name = source_table(table, schema)
-            batches = lane_batches(data, name, self._intake.buffer.declared.get(name, {}))
+            batches = lane_batches(data, self._intake.buffer.declaration(name))
         self._intake.upsert_lanes(name, batches)
 
     def truncate(self, table: str, *, schema: str | None = None, deferred: bool = False) -> None:
@@ -90,13 +90,13 @@ class Sink:
         self._intake.end_early()
         raise SyncStopped("the run was ended early")
 
-    def _take_exactly(self, operation: RowOperation, table: str, row: Row, schema: str | None) -> tuple[Cells, int]:
+    def _take_slowly(self, operation: RowOperation, table: str, row: Row, schema: str | None) -> tuple[Cells, int]:
         with self._intake.checking(operation, table, row), self._layouts_lock:
             name = source_table(table, schema)
             layouts, spelling = self._layouts[operation], name.name if name.schema is None else name
             if spelling not in layouts:
                 layouts[spelling] = self._intake.buffer.new_layout(name, operation)
-            return layouts[spelling].take_exactly(row)
+            return layouts[spelling].take_with_new_columns(row)
 
     def _emit_with_file(
         self, operation: RowOperation, table: str, row: Row, schema: str | None, file: FileUpload
@@ -104,7 +104,7 @@ class Sink:
         with self._intake.checking(operation, table, row):
             file.check()
             row = {**row, FILE_PATH: file.path}
-        cells, size = self._take_exactly(operation, table, row, schema)
+        cells, size = self._take_slowly(operation, table, row, schema)
         self._intake.upload(source_table(table, schema), file, cells, size)
 
 

@@ -9,17 +9,18 @@ from oplog.model import ROW_ID, STRING, ColumnType, TableName
 from replay.findings import keys
 from replay.findings.tally import Tally
 from replay.findings.values import suspects
+from replay.findings.widening import BecomingText
 from replay.fold.naming import NamedBlock
 from replay.fold.staging import Staging
 from replay.fold.survey import Survey
 from replay.fold.workspace import Workspace
 from replay.rules.declared import DeclaredTable
-from replay.rules.inference import looks_typed
 from replay.rules.lane import Lane, joined
 from writers.protocol import Shape
 from writers.spool import Spool
 
 _Place = tuple[TableName, str | None]  # A column, or with None the table itself.
+_NAMES_LISTED_MAX = 8
 
 
 class Inspector:
@@ -29,8 +30,9 @@ class Inspector:
         self._tally = Tally()
         self._spellings: dict[_Place, dict[str, int]] = defaultdict(dict)
         self._upserts: Counter[TableName] = Counter()
-        self._new_columns: dict[_Place, None] = {}
+        self._new_columns: dict[tuple[TableName, str], None] = {}
         self._with_values: set[_Place] = set()
+        self._becoming_text: dict[TableName, dict[str, BecomingText]] = defaultdict(dict)
 
     def see_block(self, survey: Survey, shape: Shape, named: NamedBlock) -> None:
         table, block = survey.table, named.block
@@ -51,10 +53,9 @@ class Inspector:
                 self._with_values.add((table, name))
                 alike[shape.columns[name], lane.kind, lane.declared].append((name, lane))
             if shape is not survey.stored and _becomes_text(survey, shape, name):
-                lanes = column.first_lanes(survey.rows_that_typed(name, block))
-                if survey.mixes_types(name) or (name not in shape.key and any(map(_mostly_looks_typed, lanes))):
-                    for text in (lane.text().drop_null() for lane in lanes):
-                        self._tally.add("widened_to_text", table, name, len(text), repr(text[0].as_py()))
+                if name not in self._becoming_text[table]:
+                    self._becoming_text[table][name] = BecomingText(survey, name)
+                self._becoming_text[table][name].see(named)
         for (column_type, _, _), members in alike.items():
             self._see_values(table, column_type, members)
 
@@ -75,6 +76,9 @@ class Inspector:
     def see_staged(
         self, survey: Survey, staged: Staging, stored: Spool, repeats_keys: bool, workspace: Workspace
     ) -> None:
+        for name, column in self._becoming_text.pop(survey.table, {}).items():
+            if column.value_count:
+                self._tally.add("widened_to_text", survey.table, name, column.value_count, column.cause())
         if not survey.stored and survey.declared:
             self._new_columns.update(dict.fromkeys((survey.table, name) for name in survey.declared.columns))
         conflicts = keys.conflicting_upserts(workspace, staged) if repeats_keys else ()
@@ -106,9 +110,12 @@ class Inspector:
             names = {*spellings, *([str(declared[table].source)] if column is None and table in declared else [])}
             if len(names) > 1:
                 tally.add("merged_names", table, column, sum(spellings.values()), ", ".join(map(repr, sorted(names))))
+        always_null: dict[TableName, list[str]] = defaultdict(list)
         for table, column in self._new_columns:
             if (table, column) not in self._with_values and column != ROW_ID and self._upserts[table]:
-                tally.add("always_null", table, column, self._upserts[table], "NULL")
+                always_null[table].append(column)
+        for table, columns in always_null.items():
+            tally.add("always_null", table, _listed(columns), self._upserts[table], "NULL")
         return list(tally)
 
 
@@ -116,8 +123,6 @@ def _becomes_text(survey: Survey, shape: Shape, name: str) -> bool:
     return shape.columns.get(name) == STRING and not (survey.stored and survey.stored.columns.get(name) == STRING)
 
 
-def _mostly_looks_typed(lane: Lane) -> bool:
-    if lane.kind != "text" or lane.declared:
-        return False
-    typed = looks_typed(lane.values)
-    return bool(typed.true_count > typed.false_count)
+def _listed(names: list[str]) -> str:
+    more = len(names) - _NAMES_LISTED_MAX
+    return ", ".join(names[:_NAMES_LISTED_MAX]) + (f" and {more:,} more" if more > 0 else "")

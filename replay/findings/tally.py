@@ -23,7 +23,7 @@ MESSAGES = {
     "nan_as_null": "NaN was stored as NULL",
     "missing_as_text": "a marker for a missing value was stored as text; pass None",
     "json_encoded_twice": "holds JSON inside a JSON string; pass the dict or list, not json.dumps of it",
-    "always_null": "was NULL in every row",
+    "always_null": "NULL in every row",
     "state_never_moves": "the state never changed, so the next sync fetches the same rows again",
 }
 

@@ -75,7 +75,9 @@ def name_block(
             continue
         column = columns.get(name) or columns.setdefault(name, Column())
         column.logged.setdefault(source, []).append(values)
-        if kind == "float":
+        if kind == "whole" and (name not in key or source in types):  # It is no longer in an undeclared key.
+            kind = "float"
+        if kind in ("float", "whole"):
             values = _without_nan(values, column, name in key)
         if kind != "null" and values.null_count < len(values):
             lane = Lane(source, kind, values, logged_types.get(source))

@@ -12,7 +12,7 @@ from replay.fold.naming import NamedBlock, first_true
 from replay.rules.declared import DeclaredTable, key_of
 from replay.rules.lane import Lane, joined
 from replay.rules.names import refuse_case_twins
-from replay.rules.widening import storable, widest
+from replay.rules.widening import FLOATS, storable, widest
 from writers.protocol import Shape
 
 SYSTEM_COLUMNS = {SYNCED: model.UTC_DATETIME, DELETED: model.BOOLEAN}
@@ -20,18 +20,36 @@ SYSTEM_COLUMNS = {SYNCED: model.UTC_DATETIME, DELETED: model.BOOLEAN}
 
 @dataclass(slots=True)
 class ColumnNeeds:
-    """The types that one column has to hold."""
+    """The types that one column has to hold.
+
+    In an undeclared key, 1 and 1.0 are one key. So whole floats need an integer type only if the other values do not
+    make it a column of floats, and integers leave a stored column of floats as it is.
+    """
 
     is_key: bool
-    types: set[ColumnType] = field(default_factory=set)
+    firm_types: set[ColumnType] = field(default_factory=set)
+    was_of_floats: bool = False
     has_huge_integers: bool = False
+    _types_of_wholes: set[ColumnType] = field(default_factory=set)
+    _floats_that_hold_wholes: set[ColumnType] = field(default_factory=lambda: set(FLOATS))
+
+    @property
+    def types(self) -> set[ColumnType]:
+        is_of_floats = len(self.firm_types) == 1 and self.firm_types <= self._floats_that_hold_wholes
+        return self.firm_types if is_of_floats else self.firm_types | self._types_of_wholes
 
     def add(self, lanes: Iterable[Lane]) -> None:
         for lane in lanes:
-            if model.STRING not in self.types:
-                needs = lane.needs(self.is_key)
-                self.types |= needs.types
-                self.has_huge_integers |= needs.has_huge_integers
+            if model.STRING in self.firm_types:
+                return
+            needs = lane.needs(self.is_key)
+            self.has_huge_integers |= needs.has_huge_integers
+            is_integer_among_floats = self.is_key and self.was_of_floats and lane.kind == "int" and not lane.declared
+            if lane.kind == "whole" or is_integer_among_floats:
+                self._types_of_wholes |= needs.types
+                self._floats_that_hold_wholes &= lane.floats_that_hold_it()
+            else:
+                self.firm_types |= needs.types
 
 
 class Survey:
@@ -55,7 +73,7 @@ class Survey:
 
     def add(self, named: NamedBlock) -> None:
         if named.hashed_lanes is not None:
-            self._needs_of(ROW_ID).types.add(model.STRING)
+            self._needs_of(ROW_ID).firm_types.add(model.STRING)
         if named.block.operation == "update":
             self.patched.update(named.columns)
         alike: dict[tuple[ColumnType, str, ColumnType | None], list[tuple[str, Lane]]] = defaultdict(list)
@@ -96,7 +114,8 @@ class Survey:
     def needs_without_values(self, name: str) -> ColumnNeeds:
         types = {types[name] for types in (self._stored_types, self._declared_types) if name in types}
         is_row_id = self.key == (name,) == (ROW_ID,)
-        return ColumnNeeds(name in self.key, types or ({model.STRING} if is_row_id else set()))
+        was_of_floats = self._stored_types.get(name) in FLOATS
+        return ColumnNeeds(name in self.key, types or ({model.STRING} if is_row_id else set()), was_of_floats)
 
     def type_for(
         self, name: str, needs: ColumnNeeds, key: tuple[str, ...], stores_huge_integers: Callable[[str], bool]

@@ -11,11 +11,13 @@ from oplog.arrow import arrow_type
 from oplog.model import ColumnType
 from replay.rules.canonical import canonical_text, decimal_digits, pad_decimal_text, trim_decimal_text, widen
 from replay.rules.inference import TEXT, Needs, infer, needs_of_integers
+from replay.rules.widening import EXACT_IN_DOUBLE_MAX, EXACT_IN_FLOAT_MAX, FLOATS
 
 _TYPE_OF_KIND = {
     "bool": model.BOOLEAN,
     "int": model.LONG,
     "float": model.DOUBLE,
+    "whole": model.DOUBLE,
     "text": model.STRING,
     "json": model.JSON,
     "binary": model.BINARY,
@@ -41,6 +43,8 @@ class Lane(NamedTuple):
         declared = self.declared
         if declared in (model.STRING, model.XML):
             return TEXT
+        if self.kind == "whole":
+            return self._as_integers().needs(is_key)
         if self.kind == "int":
             return needs_of_integers(self.values, declared or model.INT)
         if declared is None:
@@ -56,6 +60,8 @@ class Lane(NamedTuple):
         """Straight from what was emitted to `target`, which holds every type in `needs`."""
         if target == model.STRING:
             return self.text()
+        if self.kind == "whole" and target not in FLOATS:
+            return self._as_integers().to(target)
         if self.kind == "text" and target.is_decimal:
             return trim_decimal_text(self.values).cast(arrow_type(target))
         if self.kind == "int" and target.is_decimal:
@@ -64,11 +70,23 @@ class Lane(NamedTuple):
 
     def text(self) -> pa.Array:
         """Undeclared text as it came, and everything else as its canonical text."""
+        if self.kind == "whole":
+            return self._as_integers().text()
         if self.kind == "text" and self.declared in TIMES:
             return canonical_text(self.values.cast(arrow_type(self.declared)), self.declared)
         if self.declared and self.declared.is_decimal:
             return pad_decimal_text(trim_decimal_text(self.values), self.declared.scale)
         return canonical_text(self.values, self.held_as)
+
+    def floats_that_hold_it(self) -> set[ColumnType]:
+        """For a lane of whole numbers: the types of float in which no two of them would become one."""
+        largest = max(map(abs, pc.min_max(self.values).as_py().values()))
+        if largest <= EXACT_IN_FLOAT_MAX:
+            return FLOATS
+        return {model.DOUBLE} if self.kind == "whole" or largest <= EXACT_IN_DOUBLE_MAX else set()
+
+    def _as_integers(self) -> "Lane":
+        return self._replace(kind="int", values=self.values.cast(pa.int64()))
 
     def _overflows_a_float(self) -> bool:
         infinite = [pc.is_inf(values).true_count for values in (self.values, self.values.cast(pa.float32()))]

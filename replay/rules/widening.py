@@ -5,9 +5,10 @@ from collections.abc import Callable, Collection
 from oplog import model
 from oplog.model import DECIMAL_DIGITS_MAX, ColumnType
 
+EXACT_IN_FLOAT_MAX = 2**24
 EXACT_IN_DOUBLE_MAX = 2**53
 INTEGER_DIGITS = {model.SHORT: 5, model.INT: 10, model.LONG: 19}
-_FLOATS = {model.FLOAT, model.DOUBLE}
+FLOATS = {model.FLOAT, model.DOUBLE}
 
 
 def storable(declared: ColumnType) -> ColumnType:
@@ -29,7 +30,7 @@ def widest(types: Collection[ColumnType], is_key: bool, has_huge_integers: Calla
         return storable(model.decimal(whole_digits + scale, scale))
     if is_key:  # By way of DOUBLE, the key 1 would become 1.0 and never match again.
         return model.STRING
-    if kinds <= _FLOATS | integers:
+    if kinds <= FLOATS | integers:
         return model.STRING if integers and has_huge_integers() else model.DOUBLE
     if kinds == {model.NAIVE_DATE, model.NAIVE_DATETIME}:
         return model.NAIVE_DATETIME
@@ -40,7 +41,7 @@ def keeps_values(old: ColumnType, new: ColumnType) -> bool:
     """Whether a destination can widen the column where it stands, with no row written again."""
     if old.is_decimal and new.is_decimal:
         return old.scale == new.scale
-    return old == new or {old, new} <= INTEGER_DIGITS.keys() or {old, new} == _FLOATS
+    return old == new or {old, new} <= INTEGER_DIGITS.keys() or {old, new} == FLOATS
 
 
 def smallest_integer_type(low: int, high: int, at_least: ColumnType = model.INT) -> ColumnType:

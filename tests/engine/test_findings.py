@@ -31,6 +31,13 @@ def stuck(sink, state):
         sink.checkpoint({"cursor": 0})
 
 
+def zip_codes(sink, state):
+    for key in range(200):
+        sink.upsert("t", {"id": key, "zip": "02134" if key == 150 else "33243"})
+        if key % 100 == 99:
+            sink.checkpoint({"id": key})
+
+
 def of_v(*values):
     return emits(*({"id": key, "v": value} for key, value in enumerate(values)))
 
@@ -44,14 +51,17 @@ def of_v(*values):
         (patching("update"), ("unmatched_update", "tester.t", "id", 2, "1")),
         (patching("delete"), ("unmatched_delete", "tester.t", "id", 2, "1")),
         (emits({"a": 1}, tables=[]), ("keyless_table", "tester.t", "_fivetran_id", 1, "a")),
-        (of_v(1, "x"), ("widened_to_text", "tester.t", "v", 2, "'1'")),
-        (of_v("1", "2", "n/a"), ("widened_to_text", "tester.t", "v", 3, "'1'")),
+        (of_v(1, "x"), ("widened_to_text", "tester.t", "v", 2, "'x' where id = 1")),
+        (of_v(1, 2, True, 3), ("widened_to_text", "tester.t", "v", 4, "true where id = 2")),
+        (Script(zip_codes), ("widened_to_text", "tester.t", "zip", 100, "'02134' where id = 150")),
+        (of_v("1", "2", "n/a"), ("widened_to_text", "tester.t", "v", 3, "'n/a' where id = 2")),
         (of_v("1.5", "1.10", "2.0"), ("text_changed", "tester.t", "v", 1, "'1.10'")),
         (of_v(19.99, 1234567.89), ("float_rounded", "tester.t", "v", 1, "1234567.89")),
         (of_v(0.5, float("nan")), ("nan_as_null", "tester.t", "v", 1, "NaN")),
         (of_v("a", "<NA>", "NaT"), ("missing_as_text", "tester.t", "v", 2, "'<NA>'")),
         (emits({"id": 1, "n": 1, "d": 1234567.89, "j": json.dumps([1])}, tables=TYPED), ("json_encoded_twice", "tester.t", "j", 1, "'\"[1]\"'")),
         (of_v(None, None), ("always_null", "tester.t", "v", 2, "NULL")),
+        (emits({"id": 1} | dict.fromkeys("abcdefghij")), ("always_null", "tester.t", "a, b, c, d, e, f, g, h and 2 more", 1, "NULL")),
         (Script(swallowing, TYPED), ("swallowed_refusal", "t", "n", 2, "ValueError: column 'n'")),
         (Script(stuck), ("state_never_moves", None, None, 2, '{"cursor": 0}')),
     ],

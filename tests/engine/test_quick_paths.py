@@ -31,7 +31,7 @@ def checked(row, declaration):
     """Each column's kind of lane, and its value there."""
     cells = {}
     for name, value in row.items():
-        cell = None if value is None else rule_for(declaration.columns.get(name), False).check(value)
+        cell = None if value is None else rule_for(declaration.columns.get(name), name in declaration.key).check(value)
         cell = cell.cell if isinstance(cell, Mended) else cell
         kind = KIND_OF_CELL[type(cell)]
         logged = (
@@ -52,9 +52,9 @@ class Taker:
 
     def take(self, row):
         """Whether it was taken."""
-        expected, taken = outcome(checked, row, self.declaration), outcome(self.layout.take_quickly, row)
+        expected, taken = outcome(checked, row, self.declaration), outcome(self.layout.take, row)
         if taken is KeyError:
-            taken = outcome(self.layout.take_exactly, row)
+            taken = outcome(self.layout.take_with_new_columns, row)
         if isinstance(expected, type):
             assert taken is expected, row
             return False

@@ -32,6 +32,7 @@ class Value:
     type: object
     value: object
     text: str
+    given_as: type | None = None  # For a whole number in an undeclared key.
 
 
 def float32(number):
@@ -79,6 +80,8 @@ def parse_text(text):
 
 
 def inferred(value, is_key):
+    if is_key and type(value) in (int, float) and value % 1 == 0 and abs(value) < 2**63:
+        return Value(integer_type(int(value)), int(value), str(int(value)), type(value))
     if isinstance(value, float):
         return Value("DOUBLE", value, repr(value))
     if isinstance(value, dict | list):
@@ -214,17 +217,24 @@ class Model:
             types.setdefault(name, set()).add((kind["precision"], kind["scale"]) if isinstance(kind, dict) else kind)
         if entry and key == ("_fivetran_id",):
             types["_fivetran_id"] = {"STRING"}
-        steps, integers = [], {}
+        steps, integers, wholes = [], {}, {}
         for time, operation, source, row in calls:
             if operation != "truncate":
                 row = self._values(
                     row, operation, key, entry.get("columns", {}) if entry and entry["table"] == source else {}
                 )
                 for name, value in row.items():
-                    if value:
+                    was_double = table and table.types.get(name) == "DOUBLE"
+                    fits = value and value.given_as is int and was_double and abs(value.value) <= 2**53
+                    if fits or (value and value.given_as is float):
+                        wholes.setdefault(name, set()).add(value.type)
+                    elif value:
                         types.setdefault(name, set()).add(value.type)
                         integers.setdefault(name, []).extend([value.value] if value.type in DIGITS else [])
             steps.append((time, operation, row))
+        for name, kinds in wholes.items():
+            if types.get(name) != {"DOUBLE"}:
+                types.setdefault(name, set()).update(kinds)
         if not set(key) <= set(types):
             if table is None:
                 return None

@@ -37,7 +37,7 @@ DECLARABLE = [
     ("JSON", [{"z": 1, "a": 2}, "text", 5]),
     ("BINARY", [b"raw"]),
 ]
-ODD_KEYS = ["2", 2**40, "k", 1.5, "1.10"]
+ODD_KEYS = ["2", 2**40, "k", 1.5, "1.10", 2.0, 3.0]
 COLUMNS = ["a", "b", "c", "extra_field"]
 
 

@@ -1,0 +1,76 @@
+"""Finds the value that made a column a text column."""
+
+from bisect import bisect_left
+from copy import deepcopy
+
+from oplog.model import STRING
+from oplog.words import shortened
+from replay.fold.naming import NamedBlock
+from replay.fold.survey import ColumnNeeds, Survey
+from replay.rules.inference import looks_typed
+from replay.rules.lane import Lane
+
+_VALUE_CHARACTERS_MAX = 80
+
+
+class BecomingText:
+    """Follows a column that becomes STRING in this fold, block by block.
+
+    That is a finding if it had another type, or if most of its undeclared text has one.
+    """
+
+    def __init__(self, survey: Survey, name: str) -> None:
+        self.value_count = 0  # It stays 0 unless there is a finding.
+        self._survey = survey
+        self._name = name
+        # What the column needed before the block in which it became text, and that block.
+        self._needs = survey.needs_without_values(name)
+        self._turning_block: NamedBlock | None = None
+
+    def see(self, named: NamedBlock) -> None:
+        survey, name = self._survey, self._name
+        lanes = named.columns[name].first_lanes(survey.rows_that_typed(name, named.block))
+        if survey.mixes_types(name) or (name not in survey.key and any(map(_mostly_looks_typed, lanes))):
+            self.value_count += sum(len(lane.values) - lane.values.null_count for lane in lanes)
+        if self._turning_block is None and lanes:
+            if self._is_text(needs := self._needs_with(lanes)):
+                self._turning_block = named
+            else:
+                self._needs = needs
+
+    def cause(self) -> str:
+        """The first value that only text could hold together with those before it, and its row's key."""
+        if (named := self._turning_block) is None:
+            return "a stored integer that no DOUBLE holds"
+        column = named.columns[self._name]
+
+        def is_text_through(row: int) -> bool:
+            lanes = column.first_lanes(row + 1)
+            return bool(lanes) and self._is_text(self._needs_with(lanes))
+
+        row = bisect_left(range(len(named.block)), True, key=is_text_through)
+        key = [f"{name} = {_shown(named, name, row)}" for name in self._survey.key if name in named.columns]
+        return _shown(named, self._name, row) + (f" where {', '.join(key)}" if key else "")
+
+    def _needs_with(self, lanes: list[Lane]) -> ColumnNeeds:
+        needs = deepcopy(self._needs)
+        needs.add(lanes)
+        return needs
+
+    def _is_text(self, needs: ColumnNeeds) -> bool:
+        return self._survey.type_for(self._name, needs, self._survey.key, lambda name: False) == STRING
+
+
+def _shown(named: NamedBlock, name: str, row: int) -> str:
+    for lane in named.columns[name].lanes:
+        if lane.values[row].is_valid:
+            text = lane._replace(values=lane.values.slice(row, 1)).text()[0].as_py()
+            return shortened(repr(text) if lane.kind == "text" else text, _VALUE_CHARACTERS_MAX)
+    return "NULL"
+
+
+def _mostly_looks_typed(lane: Lane) -> bool:
+    if lane.kind != "text" or lane.declared:
+        return False
+    typed = looks_typed(lane.values)
+    return bool(typed.true_count > typed.false_count)
