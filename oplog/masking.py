@@ -5,16 +5,20 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from hashlib import blake2b
+from itertools import chain
 from typing import Any
 from urllib.parse import quote, quote_plus
 
+from oplog.log.records import Fingerprint
 from oplog.model import State
-from oplog.secret_rules import configured_secrets, credentials_in, is_date_or_time, is_secret_name
+from oplog.secret_rules import configured_secrets, credentials_in, is_date_or_time, is_secret_name, may_name_a_secret
 
 # A shorter secret is hidden in its state, but would match too much ordinary text to be hidden everywhere.
 _LEARNED_CHARACTERS_MIN = 8
 # A connector may be issued a new token for every checkpoint, and each one makes masking slower.
 _LEARNED_SPELLINGS_MAX = 1000
+_DIGEST_BYTES = 4
 
 
 class Mask:
@@ -28,6 +32,10 @@ class Mask:
         )
         self._learned: dict[str, str] = {}
         self._names = self._configured
+        self._in_json = {form: spelling for spelling in self._configured for form in _json_forms(spelling)}
+        self._log_id = b""
+        self._wanted: set[Fingerprint] = set()
+        self._searched: set[str] = set()
 
     def __call__(self, text: str) -> str:
         return self.replace(text).encode(errors="backslashreplace").decode()
@@ -43,15 +51,51 @@ class Mask:
         return re.sub("|".join(map(re.escape, longest_first)), lambda match: present[match[0]], text)
 
     def state(self, state: State) -> State:
-        """A copy to show, without configured secrets or the values under names such as `refresh_token`."""
+        """The state to show, without configured secrets or the values under names such as `refresh_token`."""
+        text = json.dumps(state, ensure_ascii=False)
         self.learn(state)
+        if not may_name_a_secret(text) and not any(form in text for name in self._names for form in _json_forms(name)):
+            return state
         masked: State = self._masked(state, "")
         return masked
 
     def learn(self, state: State) -> None:
         """From now on, the tokens that this state holds are masked in any text too."""
+        self._search(state)
+        if not may_name_a_secret(json.dumps(state)):
+            return
         issued = ((secret, name) for secret, name in _issued(state, "") if len(secret) >= _LEARNED_CHARACTERS_MIN)
         self._add(_by_spelling((secret, name) for secret, name in issued if secret not in self._names))
+
+    def recall(self, fingerprints: Iterable[Fingerprint], log_id: bytes) -> None:
+        """From now on, `state` also masks the secrets that a log has noted, under whichever configuration."""
+        self._log_id = log_id
+        if wanted := set(fingerprints):
+            wanted -= {self._fingerprint(spelling, name) for spelling, name in self._configured.items()}
+        if not wanted <= self._wanted:
+            self._wanted |= wanted
+            self._searched.clear()
+
+    def fingerprints(self, state: bytes) -> list[Fingerprint]:
+        """For the log that `recall` was given to note: those of the configured secrets in this state."""
+        text = state.decode()
+        present = sorted({spelling for form, spelling in self._in_json.items() if form in text})
+        return [self._fingerprint(spelling, self._configured[spelling]) for spelling in present]
+
+    def _fingerprint(self, secret: str, name: str) -> Fingerprint:
+        digest = blake2b(secret.encode(errors="surrogatepass"), digest_size=_DIGEST_BYTES, key=self._log_id).digest()
+        return Fingerprint(name, len(secret), digest)
+
+    def _search(self, state: State) -> None:
+        """Tries every stretch of each text in the state against the fingerprints that are still unmatched."""
+        for text in set(_texts(state)) - self._searched if self._wanted else ():
+            self._searched.add(text)
+            for wanted in list(self._wanted):
+                stretches = (text[n : n + wanted.characters] for n in range(len(text) - wanted.characters + 1))
+                if secret := next((s for s in stretches if self._fingerprint(s, wanted.name) == wanted), None):
+                    self._wanted.remove(wanted)
+                    self._configured = _by_spelling([(secret, wanted.name)]) | self._configured
+                    self._names = self._learned | self._configured
 
     def _add(self, names: dict[str, str]) -> None:
         if names:
@@ -100,6 +144,18 @@ def _issued(value: object, secret_name: str) -> Iterator[tuple[str, str]]:
                 yield from (found for found in _issued(json.loads(value), secret_name) if found[0])
         if re.search("[=@ ]", value):
             yield from ((secret, secret_name or "secret") for secret in credentials_in(value, is_configured=False))
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for inner in chain(value, value.values()) if isinstance(value, dict) else value:
+            yield from _texts(inner)
+    elif isinstance(value, str | int):
+        yield str(value)
+
+
+def _json_forms(text: str) -> set[str]:
+    return {json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]}
 
 
 def _secret_name_within(name: str, outer_secret_name: str) -> str:

@@ -17,6 +17,25 @@ _HINT_OF_A_SECRET = re.compile(
     r"pass|pwd|secret|token|key|auth(?!ors?(?![a-z]))|cred|private|cert|cookie|signature|session|jwt|bearer"
     r"|(?<![a-z])(?:pin|sig|otp)(?![a-z])"
 )
+_IN_EVERY_SECRET_NAME = [
+    "pass",
+    "pwd",
+    "secret",
+    "token",
+    "key",
+    "auth",
+    "cred",
+    "cookie",
+    "session",
+    "jwt",
+    "bearer",
+    "basic",
+    "ssws",
+    "pin",
+    "sig",
+    "otp",
+    "@",
+]
 # These three read a name in lower case, with an underscore between its words.
 _CREDENTIAL_NAME = re.compile(
     r"(?:password|passwd|passphrase|passcode|pwd|secret|token|credential|cookie|authorization|jwt|bearer|signature"
@@ -52,6 +71,12 @@ def is_secret_name(name: str) -> bool:
     words = _words(name)
     is_masked = name.endswith(">")  # A key that was a secret itself.
     return bool(_CREDENTIAL_NAME.search(words)) and not _CURSOR_NAME.search(words) and not is_masked
+
+
+def may_name_a_secret(text: str) -> bool:
+    """A quick test, to skip a large state. If it is false, no name in the text is a secret's, nor a URL's password."""
+    lower = text.lower()
+    return any(word in lower for word in _IN_EVERY_SECRET_NAME)
 
 
 def is_date_or_time(text: str) -> bool:

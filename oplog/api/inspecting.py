@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from oplog.api.location import is_running, log_at, project_of, state_name
+from oplog.api.location import is_running, log_at, mask_for, project_of, state_name
+from oplog.disk import Disk
 from oplog.errors import OplogError
 from oplog.model import PathText
 from replay.postmortem.explanation import Explanation, explain_run
@@ -23,7 +24,7 @@ def runs(
     """Every run in the log with its checkpoints, oldest first."""
     opened = log_at(project, log)
     name = state_name(opened, project, state_file)
-    return [run for run in read_runs(opened, is_running(opened)) if name in (None, run.state_file)]
+    return [run for run in read_runs(opened, is_running(opened), mask_for(opened)) if name in (None, run.state_file)]
 
 
 def explain(
@@ -31,7 +32,7 @@ def explain(
 ) -> Explanation:
     """How a run ended, by default the last; what was kept of it; and what the next run will do."""
     opened = log_at(project, log)
-    return explain_run(opened, project_of(opened), run, state_name(opened, project, state_file))
+    return explain_run(opened, project_of(opened), run, state_name(opened, project, state_file), mask_for(opened))
 
 
 def report(
@@ -49,9 +50,17 @@ def report(
     if path.is_relative_to(opened.folder) or (path.exists() and path.suffix.lower() in (".json", ".db", ".py")):
         raise OplogError(f"the report would overwrite {path}. Name an .html file.")
     name = state_name(opened, project, state_file)
-    explanation = explain_run(opened, project_of(opened), None, name)
+    explanation = explain_run(opened, project_of(opened), None, name, mask_for(opened))
     page = render_report(
-        opened, explanation, list(read_runs(opened, is_running(opened))), opened.lines.head(name), values
+        opened,
+        explanation,
+        list(read_runs(opened, is_running(opened), mask_for(opened))),
+        opened.lines.head(name),
+        values,
     )
-    path.write_text(page, encoding="utf-8", errors="backslashreplace")
+    data = page.encode(errors="backslashreplace")
+    if path.exists() and not path.is_file():  # Such as a terminal, which must not be replaced.
+        path.write_bytes(data)
+    else:
+        Disk().replace(path, data)
     return path

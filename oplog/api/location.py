@@ -8,7 +8,9 @@ from pathlib import Path
 from oplog.disk import Disk
 from oplog.log.cipher import key_from_environment
 from oplog.log.reader import Log
+from oplog.masking import Mask
 from oplog.model import PathText
+from oplog.run.inputs import configuration_to_mask
 from replay.choices import choose_checkpoint
 from state.project import Project
 
@@ -47,3 +49,11 @@ def state_name(log: Log, project: PathText, state_file: PathText | None) -> str 
     name = owner.shorten(os.path.abspath(owner.folder / os.path.expanduser(state_file)))
     choose_checkpoint(log, None, name)
     return name
+
+
+def mask_for(log: Log) -> Mask:
+    """For showing the log's states. It knows the secrets that the log has noted, and those configured at present."""
+    project = project_of(log)
+    mask = Mask(configuration_to_mask(project) if project else {})
+    mask.recall(log.ledger.secrets, log.lines.log_id)
+    return mask

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from oplog.api.location import log_at, state_name
+from oplog.api.location import log_at, project_of, state_name
 from oplog.log.lines import MIDWAY
 from oplog.log.reader import Log
 from oplog.model import PathText
@@ -19,6 +19,7 @@ from replay.postmortem.history import Event, row_history
 from replay.postmortem.operations import SCHEMA, operation_batches
 from replay.postmortem.outcomes import OperationOutcome
 from replay.postmortem.query import run_query
+from state.project import Project
 from state.scratch import scratch_folder
 from writers.spool import Spool
 
@@ -91,7 +92,7 @@ def sql(
     checkpoint = choose_checkpoint(opened, at, state_name(opened, project, state_file))
     if opened.lines.line(checkpoint).midway_start:
         print(f"Warning: {MIDWAY}.", file=sys.stderr)
-    return run_query(opened, query, checkpoint)
+    return run_query(opened, query, checkpoint, project_of(opened) or Project(project))
 
 
 def diff(

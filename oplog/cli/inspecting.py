@@ -85,7 +85,8 @@ def _run_lines(run: RunSummary, has_lines: bool) -> Iterator[str]:
         notes = checkpoint.remarks
         counts = counts_text(checkpoint.counts | {"checkpoints": 0})
         time = f"{checkpoint.time.astimezone():%H:%M:%S}"
-        yield f"  checkpoint {checkpoint.number}{notes}  {time}  {counts}  {_change(state, checkpoint.state)}"
+        change = _change(state, checkpoint.state) if checkpoint.state_changed else "state unchanged"
+        yield f"  checkpoint {checkpoint.number}{notes}  {time}  {counts}  {change}"
         state = checkpoint.state
     if run.error:
         yield f"  {shortened(run.error.splitlines()[0])}"
@@ -96,7 +97,7 @@ def _change(before: State, after: State) -> str:
         return shortened(json.dumps(state[name], ensure_ascii=False), 60) if name in state else "(none)"
 
     changed = [name for name in before | after if before.get(name, ...) != after.get(name, ...)]
-    return shortened(", ".join(f"{n}: {shown(before, n)} -> {shown(after, n)}" for n in changed)) or "state unchanged"
+    return shortened(", ".join(f"{n}: {shown(before, n)} -> {shown(after, n)}" for n in changed)) or "a secret changed"
 
 
 @click.command("report")

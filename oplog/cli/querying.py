@@ -1,6 +1,7 @@
 """The commands that ask about rows: history, sql and diff."""
 
 import json
+import os
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -53,7 +54,11 @@ def sql(as_json: bool, as_csv: bool, **settings: Any) -> None:
     from oplog.cli import tabular
 
     write = tabular.write_json if as_json else tabular.write_csv if as_csv else tabular.write_table
-    table = api.sql(**settings)
+    umask = os.umask(0o077)  # What `COPY ... TO` writes has rows in it.
+    try:
+        table = api.sql(**settings)
+    finally:
+        os.umask(umask)
     with reader_may_leave(sys.stdout):
         write(table, sys.stdout)
         sys.stdout.flush()

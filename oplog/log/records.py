@@ -9,6 +9,7 @@ import msgspec
 from oplog.model import FRAME_BYTES_MAX, Declaration, Naming, Position, SourceTable
 
 Outcome = Literal["succeeded", "failed", "interrupted"]
+_FINGERPRINTS_MAX = 1000
 
 
 class Counts(msgspec.Struct, omit_defaults=True):
@@ -60,6 +61,14 @@ class Code(msgspec.Struct, frozen=True, omit_defaults=True):
     files_hash: str = ""
 
 
+class Fingerprint(NamedTuple):
+    """Enough to know a configured secret again in a state, once the configuration is gone, but not to read it."""
+
+    name: str
+    characters: int
+    digest: bytes
+
+
 class _Record(msgspec.Struct, tag=True, omit_defaults=True):
     pass
 
@@ -82,6 +91,7 @@ class RunStarted(Opening, kw_only=True):
     had_tables: bool = False  # The destination had some when the run began.
     is_resync: bool = False
     is_state_given: bool = False  # It came from a pipe or a program, and not from the state file.
+    secrets: list[Fingerprint] = []  # Those in its state that the ledger lacks.
 
 
 class Rewound(Opening, kw_only=True):
@@ -103,6 +113,7 @@ class Checkpoint(_Record):
     deferred_truncates: list[DeferredTruncate] = []  # Those that it carries out.
     pending_truncates: list[DeferredTruncate] = []  # Those that a later checkpoint of this sync is to carry out.
     repeats_state: bool = False  # Only as it is stored: the state is left out, since it has not changed.
+    secrets: list[Fingerprint] = []  # Those in its state that the ledger lacks.
 
     @property
     def changes_rows(self) -> bool:
@@ -188,6 +199,7 @@ class Ledger(_Record):
     time_us: int = 0
     set_aside: list[tuple[int, int]] = []
     lost: list[Lost] = []
+    secrets: list[Fingerprint] = []  # Of every configured secret that a state has held, so that none is ever shown.
 
     @property
     def current_state(self) -> bytes:
@@ -197,6 +209,8 @@ class Ledger(_Record):
         """Takes in one more frame. The appender and every reader do so alike."""
         self.chain = blake2b(self.chain + header, digest_size=16).digest()
         self.time_us = time_us
+        if isinstance(record, Checkpoint | RunStarted) and record.secrets:
+            self.secrets = [*self.secrets, *record.secrets][-_FINGERPRINTS_MAX:]
         match record:
             case None:
                 pass

@@ -3,6 +3,7 @@
 import base64
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,14 @@ def project_configuration(project: Project, named: str | os.PathLike[str] | None
     if not named and not path.exists():
         return {}
     return checked_configuration(read_object(path, "configuration"), f"the configuration file {path}")
+
+
+def configuration_to_mask(project: Project) -> dict[str, str]:
+    """For a command that is given none: the project's own, if it can be read without waiting on a pipe."""
+    with suppress(OplogError):
+        if (project.folder / "configuration.json").is_file():
+            return project_configuration(project, "configuration.json")
+    return {}
 
 
 def checked_configuration(values: Mapping[str, Any], what: str) -> dict[str, str]:

@@ -3,11 +3,13 @@
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from signal import Signals
 from typing import TYPE_CHECKING
 
 from oplog.log.records import Counts, Finding, Outcome
 from oplog.model import State
 from oplog.run.isolation import our_packages
+from oplog.signals import exit_status_after
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -39,6 +41,7 @@ class Result:
     log_bytes: int = 0
     elapsed_seconds: float = 0.0
     ended_early: bool = False
+    signal: Signals = Signals.SIGINT  # What interrupted it, if anything did.
 
     @property
     def succeeded(self) -> bool:
@@ -46,7 +49,7 @@ class Result:
 
     @property
     def exit_status(self) -> int:
-        return {"succeeded": 0, "failed": 1, "interrupted": 130}[self.outcome]
+        return {"succeeded": 0, "failed": 1, "interrupted": exit_status_after(self.signal)}[self.outcome]
 
     def tables(self) -> "dict[str, pa.Table]":
         """Every table in the destination as it is now, by `schema.table`."""

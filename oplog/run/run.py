@@ -23,7 +23,9 @@ from oplog.run.console import Console
 from oplog.run.interrupts import Interrupts
 from oplog.run.loader_client import LoaderLink, LoaderNews, LoaderProcess
 from oplog.run.result import Result
-from oplog.sink.failure import INTERRUPTED, Failure
+from oplog.run.streams import masking
+from oplog.signals import signal_of, stopping_on_signals
+from oplog.sink.failure import Failure, interrupted_by
 from oplog.sink.source import Source
 from oplog.words import checkpoint_range
 from replay.findings.calls import CallWatcher
@@ -36,6 +38,9 @@ from writers.destinations import AnyDestination
 
 if TYPE_CHECKING:
     from oplog.sink.intake import Intake
+
+# Looking through a larger state at every checkpoint would slow the sync.
+_LEARNED_STATE_BYTES_MAX = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,7 @@ def execute(
     """Raises only if the project cannot be locked; any later failure is in the result."""
     started, project = time.monotonic(), settings.project
     result = Result(project.folder, settings.destination)
-    with project.locked(), closing(start_loader(project.folder)) as loader:
+    with stopping_on_signals(), project.locked(), closing(start_loader(project.folder)) as loader:
         try:
             if path := settings.destination.local_path:
                 project.note_made_by_a_sync(path)
@@ -71,8 +76,9 @@ def execute(
                 Run(source, settings, console, appender=appender, loader=loader, result=result).sync()
         except OplogError as error:
             result.outcome, result.error = "failed", result.error or str(error)
-        except KeyboardInterrupt:
-            result.outcome, result.error = "interrupted", INTERRUPTED.message
+        except KeyboardInterrupt as interrupt:
+            result.signal = signal_of(interrupt)
+            result.outcome, result.error = "interrupted", interrupted_by(result.signal).message
     result.elapsed_seconds = time.monotonic() - started
     return result
 
@@ -101,7 +107,8 @@ class Run:
         self._state_file = settings.project.shorten(str(settings.state_file))
         self._news = LoaderNews(console)
         self._interrupts = Interrupts(console)
-        self._calls = CallWatcher({})
+        self._mask = Mask(settings.configuration)
+        self._calls = CallWatcher({}, self._mask)
         self._intake: Intake | None = None
         self._segment = appender.segment
         self._noted_findings = 0
@@ -111,8 +118,10 @@ class Run:
         ready = self._resume()
         self._result.state = json.loads(ready.state)
         self._news.checkpoint = self._appender.ledger.position.number
-        self._calls = CallWatcher(self._result.state)
-        with self._console.progress(self._progress), self._interrupts.handled():
+        self._calls = CallWatcher(self._result.state, self._mask)
+        self._mask.recall(self._appender.ledger.secrets, self._appender.log_id)
+        self._learn_secrets(ready.state)
+        with masking(self._mask), self._console.progress(self._progress), self._interrupts.handled():
             intake, raised = self._call_source(ready)
             intake.close()
             self._wait_for_loader()
@@ -200,7 +209,7 @@ class Run:
         intake = Intake(
             self._appender,
             run,
-            Mask(settings.configuration),
+            self._mask,
             pending_truncates=ready.pending_truncates,
             on_checkpoint=self._on_checkpoint,
             on_warning=partial(self._console.say, "WARNING", origin="connector"),
@@ -209,18 +218,24 @@ class Run:
         self._intake = self._interrupts.intake = intake
         self._news.stop_source = intake.stop
         if self._interrupts.count:
-            intake.stop(INTERRUPTED)
+            intake.stop(self._interrupts.failure)
         return intake
 
     def _on_checkpoint(self, checkpoint: Checkpoint) -> None:
         self._loader.wake()
         self._calls.see_checkpoint(checkpoint)
+        self._learn_secrets(checkpoint.state or b"{}")
         if len(findings := self._news.findings) > self._noted_findings:  # In case the run is killed.
             self._noted_findings = len(findings)
             self._appender.record(FindingsNoted(findings))
         if self._settings.retain == "none" and self._segment != self._appender.segment:
             self._segment = self._appender.segment
             self._discard(before=self._news.checkpoint)
+
+    def _learn_secrets(self, state: bytes) -> None:
+        """So that a token which the state holds is masked in whatever the connector prints or raises."""
+        if len(state) <= _LEARNED_STATE_BYTES_MAX:
+            self._mask.learn(json.loads(state))
 
     def _progress(self) -> tuple[int, int]:
         emitted = self._intake.rows_emitted if self._intake else 0
@@ -248,7 +263,8 @@ class Run:
         with suppress(OplogError):
             saved = StateFile(self._settings.project, self._state_file, self._appender.log_id.hex()).read()
             result.state = saved if saved is not None and result.counts.checkpoints else result.state
-        own = intake.failure or (INTERRUPTED if self._interrupts.count else None)
+        result.signal = self._interrupts.signal
+        own = intake.failure or (self._interrupts.failure if self._interrupts.count else None)
         failure, location = news.verdict(own, result.waiting), ""
         result.outcome = "succeeded" if not failure else "interrupted" if self._interrupts.count else failure.outcome
         if own and own.traceback and own is not failure:

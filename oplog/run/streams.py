@@ -77,6 +77,10 @@ def around_terminal_writes(around: AroundAWrite) -> Iterator[None]:
         _remove_unused_filters()
 
 
+def is_masking() -> bool:
+    return bool(_masks)
+
+
 def masked(text: str) -> str:
     for mask in tuple(_masks):
         text = mask.replace(text)

@@ -9,9 +9,11 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from oplog.errors import OplogError
+from oplog.masking import Mask
 from oplog.model import Declaration, State
 from oplog.run.console import Console
-from oplog.run.isolation import project_imported_afresh, project_packages
+from oplog.run.isolation import our_packages, project_imported_afresh, project_packages
+from oplog.run.streams import masking
 from oplog.sdk.connector import Connector, ConnectorSource, running_in, sdk_for_workers
 from oplog.sdk.module import supply_sdk
 from oplog.sink.failure import own_traceback
@@ -96,7 +98,12 @@ def run_script(script: str, arguments: Sequence[str]) -> None:
     supply_sdk()
     main = sys.modules["__main__"] = ModuleType("__main__")
     main.__file__, sys.argv = str(path), [script, *arguments]
-    with sdk_for_workers(), project_packages(path.parent):
+    with our_packages():
+        from oplog.run.inputs import configuration_to_mask
+        from state.project import Project
+
+        mask = Mask(configuration_to_mask(Project(path.parent)))
+    with sdk_for_workers(), project_packages(path.parent), masking(mask):
         try:
             exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(main))
         except Exception as error:

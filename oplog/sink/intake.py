@@ -13,7 +13,17 @@ from oplog.errors import OplogError, SyncStopped
 from oplog.log import lanes
 from oplog.log.appender import Appender
 from oplog.log.format import Kind
-from oplog.log.records import CallRefused, Checkpoint, Counts, DeferredTruncate, RunStarted, Truncate, Uploaded, Warned
+from oplog.log.records import (
+    CallRefused,
+    Checkpoint,
+    Counts,
+    DeferredTruncate,
+    Fingerprint,
+    RunStarted,
+    Truncate,
+    Uploaded,
+    Warned,
+)
 from oplog.masking import Mask
 from oplog.model import SourceTable
 from oplog.sink.buffer import Buffer
@@ -60,6 +70,7 @@ class Intake:
         self._state = run.state if run.is_resync or run.is_state_given else None
         self._moves_the_head = appender.lines.head(run.state_file) != run.parent
         _intakes.add(self)
+        run.secrets = self._unnoted_secrets(run.state)
         appender.record(run)
         if run.is_resync:
             pending_truncates = [DeferredTruncate(None, self.last_checkpoint + 1, ())]
@@ -176,6 +187,7 @@ class Intake:
         calls = self._checkpointed_deferred if self.has_ended_early else self._deferred
         truncates = [replace(call, spared=(*call.spared, (since, ledger.time_us))) for call, since in calls.values()]
         checkpoint = Checkpoint(number, self._state, self._pending, self._pending_bytes, closing)
+        checkpoint.secrets = self._unnoted_secrets(self._state or b"")
         if closing and not self.has_ended_early:
             checkpoint.deferred_truncates = truncates
         else:
@@ -184,6 +196,9 @@ class Intake:
         self.last_checkpoint, self._moves_the_head = number, False
         self._checkpointed, self._pending, self._pending_bytes = self.counts, Counts(), 0
         self._on_checkpoint(checkpoint)
+
+    def _unnoted_secrets(self, state: bytes) -> list[Fingerprint]:
+        return [secret for secret in self._mask.fingerprints(state) if secret not in self._appender.ledger.secrets]
 
     def _flush(self) -> None:
         self.room_bytes = BUFFER_BYTES

@@ -4,13 +4,15 @@ import json
 from collections.abc import Iterable, Iterator
 
 from oplog.log.records import CallRefused, Checkpoint, Finding
+from oplog.masking import Mask
 from oplog.model import State
 from oplog.sink.mending import MendedColumn
 from replay.findings.tally import Tally
 
 
 class CallWatcher:
-    def __init__(self, starting_state: State) -> None:
+    def __init__(self, starting_state: State, mask: Mask) -> None:
+        self._mask = mask
         self._tally = Tally()
         self._last_refusal: tuple[CallRefused, Exception] | None = None
         self._starting_state = json.dumps(starting_state).encode()
@@ -43,7 +45,8 @@ class CallWatcher:
             self._count_last_refusal()
         is_stuck = self._checkpoints_with_rows > 1 or self._state == self._starting_state
         if self._state and self._checkpoints_with_rows and is_stuck and not self._has_moved:
-            self._tally.add("state_never_moves", None, None, self._checkpoints_with_rows, self._state.decode())
+            example = json.dumps(self._mask.state(json.loads(self._state)))
+            self._tally.add("state_never_moves", None, None, self._checkpoints_with_rows, example)
         self._tally.add_all(of_the_loader)
         return list(self._tally)
 

@@ -14,12 +14,13 @@ from oplog.errors import OplogError
 from oplog.log.checkpoints import LoggedCheckpoint
 from oplog.log.reader import Log
 from oplog.log.records import CallRefused, Finding
+from oplog.masking import Mask
 from oplog.model import State
 from oplog.words import counted
 from replay.load.known import read_note
 from replay.load.states import pending_truncates
 from replay.postmortem.outcomes import by_outcome
-from replay.postmortem.timeline import Ending, RunSummary, find_run
+from replay.postmortem.timeline import CheckpointSummary, Ending, RunSummary, find_run
 from state.project import Project
 from state.state_file import StateFile
 
@@ -65,15 +66,17 @@ class Explanation(msgspec.Struct):
     line: int | None = None  # Only if the log has more than one.
 
 
-def explain_run(log: Log, project: Project | None, number: int | None, state_file: str | None) -> Explanation:
-    entry, segment = find_run(log, number, project is not None and project.is_running, state_file)
+def explain_run(
+    log: Log, project: Project | None, number: int | None, state_file: str | None, mask: Mask
+) -> Explanation:
+    entry, segment = find_run(log, number, project is not None and project.is_running, state_file, mask)
     note = read_note(log, entry.destination)
     reached = max(entry.committed, note.checkpoint if note else 0, note.passed if note else 0)
     standing = [checkpoint for checkpoint in entry.checkpoints if not checkpoint.set_aside]
     committed = [checkpoint for checkpoint in standing if checkpoint.number <= reached]
     waiting = [checkpoint.number for checkpoint in standing if checkpoint.number > reached]
     counts, last_operations = _unapplied([] if entry.outcome == "succeeded" else _never_applied(log, entry, segment))
-    next_run, next_state = _next_run(log, project, entry, waiting)
+    next_run, next_state = _next_run(log, project, entry, waiting, mask)
     return Explanation(
         run=entry.run,
         outcome=entry.outcome,
@@ -138,7 +141,9 @@ def _in_bulk(unapplied: Sequence[LoggedCheckpoint]) -> Iterator[tuple[str, str, 
             yield table, block.operation, len(block), last
 
 
-def _next_run(log: Log, project: Project | None, entry: RunSummary, waiting: list[int]) -> tuple[str, State | None]:
+def _next_run(
+    log: Log, project: Project | None, entry: RunSummary, waiting: list[int], mask: Mask
+) -> tuple[str, State | None]:
     own = [span for span in log.lines.spans if span.state_file == entry.state_file]
     if later := [span.run for span in own if span.run > entry.run]:
         return f"This is not the last run: run {later[0]} came after it.", None
@@ -151,8 +156,9 @@ def _next_run(log: Log, project: Project | None, entry: RunSummary, waiting: lis
     if project:
         file = StateFile(project, entry.state_file, log.id)
         with suppress(OplogError):
-            if file.is_edited and (edited := file.read() or {}) != state:
-                state, origin = edited, f", since {entry.state_file} was changed by hand"
+            edited = (file.read() or {}) if file.is_edited else None
+            if edited is not None and (mask.state(edited) != state or _differs_in_secret(log, edited, standing)):
+                state, origin = mask.state(edited), f", since {entry.state_file} was changed by hand"
     steps = [f"load {counted(len(waiting), 'waiting checkpoint')} from the log"] if waiting else []
     steps.append(f"call the connector with the state below{origin}")
     if entry.outcome != "succeeded":
@@ -161,3 +167,9 @@ def _next_run(log: Log, project: Project | None, entry: RunSummary, waiting: lis
     if tables := sorted({str(truncate.table or "every table") for truncate in pending}):
         steps.append(f"finish the deferred truncate of {', '.join(tables)} if it succeeds")
     return f"The next run will {', then '.join(steps)}.", state
+
+
+def _differs_in_secret(log: Log, edited: State, standing: Sequence[CheckpointSummary]) -> bool:
+    """The summaries' states are masked, but the log has a digest of each exact one."""
+    span = log.lines.span_of(standing[-1].number) if standing else None
+    return span is not None and span.state_digest_of(standing[-1].number) != log.lines.digest_of_state(edited)

@@ -10,7 +10,7 @@ from replay.postmortem.explanation import Explanation
 _ENDINGS = {
     "succeeded": "succeeded",
     "failed": "failed",
-    "interrupted": "was interrupted by Ctrl-C",
+    "interrupted": "was interrupted",
     "killed": "was killed, or the machine stopped: it never logged its end",
     "running": "is still running",
 }

@@ -14,6 +14,8 @@ from replay.choices import logged_naming
 from replay.load.loader import LoadOptions
 from replay.load.scratch import ScratchTables
 from replay.postmortem.operations import SCHEMA, operation_batches
+from replay.postmortem.query_guard import check_query, protected_paths
+from state.project import Project
 from state.scratch import scratch_folder
 from writers import sql
 from writers.spool import Spool
@@ -22,10 +24,11 @@ from writers.spool import Spool
 JSON_COLUMN = {b"type": b"JSON"}
 
 
-def run_query(log: Log, query: str, checkpoint: int) -> pa.Table:
-    """Runs on a temporary copy, which is why nothing in the query can change the log or a destination's tables."""
+def run_query(log: Log, query: str, checkpoint: int, project: Project) -> pa.Table:
+    """Runs on a temporary copy of the tables, and may write to no file of the log's or of the project's syncs."""
     if not query.strip(" \n;"):
         raise OplogError("the query is empty. Try: oplog sql 'show all tables'")
+    check_query(query, protected_paths(log, project))
     with (
         scratch_folder() as scratch,
         closing(ScratchTables(log, scratch)) as rebuilt,

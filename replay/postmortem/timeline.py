@@ -7,12 +7,15 @@ from datetime import datetime, timedelta, timezone
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from oplog.errors import OplogError
 from oplog.log import records
 from oplog.log.reader import Cursor, Log
 from oplog.log.records import CallRefused, Finding
+from oplog.masking import Mask
 from oplog.model import State
+from oplog.words import shortened
 
 Ending = Literal["succeeded", "failed", "interrupted", "killed", "running"]
 _REFUSALS_KEPT_MAX = 20
@@ -66,41 +69,48 @@ def as_time(time_us: int) -> datetime:
     return datetime(1970, 1, 1, tzinfo=timezone.utc) + timedelta(microseconds=time_us)
 
 
-def runs(log: Log, is_running: bool, from_segment: int | None = None) -> Iterator[RunSummary]:
+def runs(log: Log, is_running: bool, mask: Mask, from_segment: int | None = None) -> Iterator[RunSummary]:
+    """Their states are masked."""
     cursor = Cursor(log, from_segment or log.first_segment, with_tail=True)
     spans, numbers = {span.run: span for span in log.lines.spans}, log.lines.numbered()
     entry: RunSummary | None = None
+    state = _State(mask)
     for frame, record in cursor:
         time, run = as_time(frame.header.time_us), cursor.ledger.opening
+        if isinstance(record, records.Checkpoint | records.RunStarted) and record.secrets:  # It may be new to `mask`.
+            mask.recall(record.secrets, log.lines.log_id)
         if isinstance(record, records.SetAside) and entry:  # The next run may be the one to write that.
-            _enter(entry, record, log)
+            _enter(entry, record, log, state)
         if isinstance(record, records.Ledger | records.SetAside) or run is None or not run.run:
             continue
         if entry is None or entry.run != run.run:
             if entry:
                 yield entry
             span = spans.get(run.run)
+            state.move_to(run.state)
             entry = RunSummary(
                 run=run.run,
                 outcome="killed",
                 started=time if isinstance(record, records.RunStarted) else None,
                 last_heard=time,
                 destination=run.destination,
-                starting_state=json.loads(run.state),
+                starting_state=state.shown,
                 counts=msgspec.structs.asdict(records.Counts()),
                 state_file=run.state_file,
                 parent=span.parent if span else run.parent,
                 line=numbers.get(span.first) if span and log.lines.last_standing(span) else None,
             )
         entry.last_heard = time
-        _enter(entry, record, log)
+        _enter(entry, record, log, state)
     if entry:
         if entry.outcome == "killed" and is_running:
             entry.outcome = "running"
         yield entry
 
 
-def find_run(log: Log, number: int | None, is_running: bool, state_file: str | None) -> tuple[RunSummary, int]:
+def find_run(
+    log: Log, number: int | None, is_running: bool, state_file: str | None, mask: Mask
+) -> tuple[RunSummary, int]:
     """The run, by default the last, and the segment where it starts. Reads no other run's segments."""
     last = log.last_run
     if number is None:
@@ -112,12 +122,12 @@ def find_run(log: Log, number: int | None, is_running: bool, state_file: str | N
 
     segments = range(log.first_segment, log.last_segment + 1)
     segment = segments[max(bisect_left(segments, number, key=run_before) - 1, 0)]
-    for entry in runs(log, is_running, segment) if 0 < number <= last else ():
+    for entry in runs(log, is_running, mask, segment) if 0 < number <= last else ():
         if entry.run == number:
             return entry, segment
         if entry.run > number:
             break
-    first = next((entry.run for entry in runs(log, is_running)), None)
+    first = next((entry.run for entry in runs(log, is_running, mask)), None)
     if first:
         valid = f"The runs are {first} to {last}"
     else:
@@ -125,16 +135,31 @@ def find_run(log: Log, number: int | None, is_running: bool, state_file: str | N
     raise OplogError(f"there is no run {number or 1} in the log. {valid}.")
 
 
-def _enter(entry: RunSummary, record: records.Record | None, log: Log) -> None:
+class _State:
+    """The latest state. Whether it changed is told from the exact one, since a secret may be all that did."""
+
+    def __init__(self, mask: Mask) -> None:
+        self.shown: State = {}
+        self._exact: State = {}
+        self._mask = mask
+
+    def move_to(self, text: bytes | None) -> bool:
+        """False if that is no change."""
+        if not text or (exact := json.loads(text)) == self._exact:
+            return False
+        self._exact, self.shown = exact, self._mask.state(exact)
+        return True
+
+
+def _enter(entry: RunSummary, record: records.Record | None, log: Log, state: _State) -> None:
     match record:
         case records.Checkpoint():
-            before = entry.checkpoints[-1].state if entry.checkpoints else entry.starting_state
-            state = json.loads(record.state) if record.state else before
+            has_changed = state.move_to(record.state)
             counts = msgspec.structs.asdict(record.counts)
             is_aside = log.lines.is_set_aside(record.number)
             entry.checkpoints.append(
                 CheckpointSummary(
-                    record.number, entry.last_heard, counts, state, state != before, record.closing, is_aside
+                    record.number, entry.last_heard, counts, state.shown, has_changed, record.closing, is_aside
                 )
             )
             entry.counts = {name: count + counts[name] for name, count in entry.counts.items()}
@@ -143,7 +168,13 @@ def _enter(entry: RunSummary, record: records.Record | None, log: Log) -> None:
         case CallRefused() if len(entry.refused_calls) < _REFUSALS_KEPT_MAX:
             entry.refused_calls.append(record)
         case records.FindingsNoted():
-            entry.findings = record.findings
+            # Release 0.1 logged the example of this finding unmasked.
+            entry.findings = [
+                replace(finding, example=shortened(json.dumps(state.shown)))
+                if finding.kind == "state_never_moves"
+                else finding
+                for finding in record.findings
+            ]
         case records.SetAside():
             entry.error, entry.row = entry.error or record.reason, record.row
         case records.RunEnded():

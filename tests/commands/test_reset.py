@@ -9,7 +9,6 @@ from click.testing import CliRunner
 
 from oplog import api
 from oplog.cli import cli
-from state.project import Project
 from tests.support.engine import pages, sync
 from writers.duckdb.destination import DuckDBFile
 
@@ -36,7 +35,6 @@ def test_it_removes_another_destination_only_if_a_sync_made_it(tmp_path):
     sync(pages(1), tmp_path)
     api.replay(tmp_path / "files/mine.db", project=tmp_path, quiet=True)
     for name in ("mine.db", "deep/made.db"):
-        Project(tmp_path).note_made_by_a_sync(tmp_path / "files" / name)
         assert sync(pages(1), tmp_path, DuckDBFile(str(tmp_path / "files" / name))).succeeded
     api.reset(tmp_path)
     assert sorted(os.listdir(tmp_path / "files")) == [".gitignore", "mine.db"]

@@ -79,6 +79,20 @@ def test_ctrl_c_commits_what_is_logged_and_a_second_leaves_it_for_the_next_run(p
     assert values(warehouse(project)) == {1: "checkpointed"}
 
 
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_other_signals_end_a_run_as_ctrl_c_does(name, project):
+    number = signal.Signals[name]
+    (project / "first").touch()
+    with start(project, "debug", preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)) as process:
+        read_until(process, "waiting for second")
+        process.send_signal(number)
+        output = process.stdout.read()
+    assert process.returncode == 128 + number and "Traceback" not in output
+    explanation = api.explain(project=project)
+    assert (explanation.outcome, explanation.error) == ("interrupted", f"interrupted by {name}")
+    assert values(warehouse(project)) == {1: "checkpointed"}
+
+
 def test_inspection_works_and_writers_are_refused(project):
     (project / "first").touch()
     with running(project) as process:
