@@ -5,7 +5,6 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
 from signal import Signals
 
 _STOPPING = [known for known in Signals if known.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
@@ -17,14 +16,14 @@ class _Terminated(KeyboardInterrupt):
         self.received = received
 
 
-@dataclass(frozen=True)
 class _Handler:
     """A type of its own, so that our handlers can be told from the program's."""
 
-    handle: Callable[[Signals], None]
+    def __init__(self, handle: Callable[[Signals], None]) -> None:
+        self._handle = handle
 
     def __call__(self, number: int, frame: object) -> None:
-        self.handle(Signals(number))
+        self._handle(Signals(number))
 
 
 def interrupt_for(received: Signals) -> KeyboardInterrupt:

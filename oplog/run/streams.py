@@ -9,9 +9,10 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
-from typing import IO, Any, TextIO
+from typing import IO, TYPE_CHECKING, Any, TextIO
 
-from oplog.masking import Mask
+if TYPE_CHECKING:
+    from oplog.masking import Mask
 
 # A closed pipe, a terminal that hung up, and what Windows calls a closed pipe.
 _READER_IS_GONE = (errno.EPIPE, errno.EIO, errno.EINVAL)
@@ -19,7 +20,7 @@ _HELD_CHARACTERS_MAX = 1 << 16
 
 AroundAWrite = Callable[[str], AbstractContextManager[None]]
 
-_masks: list[Mask] = []
+_masks: "list[Mask]" = []
 _arounds: list[AroundAWrite] = []
 _filters: "dict[TextIO, _Filter]" = {}
 _masks_until_exit = False
@@ -52,7 +53,7 @@ def reader_may_leave(stream: IO[Any]) -> Iterator[None]:
 
 
 @contextmanager
-def masking(mask: Mask) -> Iterator[None]:
+def masking(mask: "Mask") -> Iterator[None]:
     """Inside, whatever any thread writes to the standard streams is masked."""
     _install_filters()
     _masks.append(mask)
