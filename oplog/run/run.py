@@ -258,6 +258,7 @@ class Run:
         result.counts, result.where, result.ended_early = intake.counts, news.where, intake.has_ended_early
         is_own = news.checkpoint >= self._appender.lines.spans[-1].first
         result.checkpoint = news.checkpoint if is_own else ready.parent
+        self._calls.see_mended(intake.buffer.mendings)
         result.findings = self._calls.findings(raised, news.findings)
         result.waiting = 0 if news.failed and news.failed.set_aside_from else intake.last_checkpoint - news.checkpoint
         with suppress(OplogError):

@@ -1,5 +1,6 @@
 """The Python API, scripts, and the pytest plugin."""
 
+import runpy
 import shutil
 import subprocess
 import sys
@@ -123,7 +124,11 @@ def test_a_dataframe_keeps_its_order_among_rows_and_is_checked_whole(tmp_path):
 def test_the_csv_example(tmp_path):
     folder = shutil.copytree(ROOT / "examples/csv_folder", tmp_path / "csv", ignore=shutil.ignore_patterns("files"))
     assert "Upserts         | 4" in python(folder, "load.py")
-    assert "Upserts         | 0" in python(folder, "load.py")
+    (folder / "zeros.csv").write_text("station,day,celsius\n00123,2026-01-03,\n")
+    (folder / "zurich.csv").write_text("station,day,celsius\nZürich,2026-01-03,1\n", encoding="cp1252")
+    result = sync(runpy.run_path(str(folder / "load.py"))["CsvFolder"](folder), folder)
+    assert (result.counts.upserts, "zurich.csv is not comma-separated utf8" in result.error) == (1, True)
+    assert set(result.tables()["tester.readings"]["station"].to_pylist()) == {"north", "south", "00123"}
 
 
 def test_a_script_runs_as_it_is(tmp_path):
