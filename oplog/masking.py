@@ -32,7 +32,7 @@ class Mask:
         )
         self._learned: dict[str, str] = {}
         self._names = self._configured
-        self._in_json = {form: spelling for spelling in self._configured for form in _json_forms(spelling)}
+        self._in_json = _by_json_form(self._configured)
         self._log_id = b""
         self._wanted: set[Fingerprint] = set()
         self._searched: set[str] = set()
@@ -52,10 +52,10 @@ class Mask:
 
     def state(self, state: State) -> State:
         """The state to show, without configured secrets or the values under names such as `refresh_token`."""
-        text = json.dumps(state, ensure_ascii=False)
         self.learn(state)
-        if not may_name_a_secret(text) and not any(form in text for name in self._names for form in _json_forms(name)):
-            return state
+        text = json.dumps(state)
+        if not (self._learned or may_name_a_secret(text) or any(form in text for form in self._in_json)):
+            return state  # Most hold none, and a large one is slow to go through.
         masked: State = self._masked(state, "")
         return masked
 
@@ -79,7 +79,7 @@ class Mask:
     def fingerprints(self, state: bytes) -> list[Fingerprint]:
         """For the log that `recall` was given to note: those of the configured secrets in this state."""
         text = state.decode()
-        present = sorted({spelling for form, spelling in self._in_json.items() if form in text})
+        present = sorted({spelling for form, spelling in self._in_json.items() if _is_in(form, text)})
         return [self._fingerprint(spelling, self._configured[spelling]) for spelling in present]
 
     def _fingerprint(self, secret: str, name: str) -> Fingerprint:
@@ -95,7 +95,7 @@ class Mask:
                 if secret := next((s for s in stretches if self._fingerprint(s, wanted.name) == wanted), None):
                     self._wanted.remove(wanted)
                     self._configured = _by_spelling([(secret, wanted.name)]) | self._configured
-                    self._names = self._learned | self._configured
+                    self._names, self._in_json = self._learned | self._configured, _by_json_form(self._configured)
 
     def _add(self, names: dict[str, str]) -> None:
         if names:
@@ -154,8 +154,16 @@ def _texts(value: object) -> Iterator[str]:
         yield str(value)
 
 
-def _json_forms(text: str) -> set[str]:
-    return {json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]}
+def _by_json_form(texts: Iterable[str]) -> dict[str, str]:
+    return {json.dumps(text, ensure_ascii=is_ascii)[1:-1]: text for text in texts for is_ascii in (True, False)}
+
+
+def _is_in(form: str, json_text: str) -> bool:
+    """A short secret, such as a PIN, turns up by chance in counters and ids, and its fingerprint would give it away."""
+    if form not in json_text or len(form) >= _LEARNED_CHARACTERS_MIN:
+        return form in json_text
+    texts = re.findall(r'"(?:\\.|[^"\\])*"', json_text)
+    return any(re.search(rf"(?<![^\W_]){re.escape(form)}(?![^\W_])", text) for text in texts if form in text)
 
 
 def _secret_name_within(name: str, outer_secret_name: str) -> str:

@@ -73,5 +73,5 @@ def test_a_change_of_a_secret_alone_is_still_a_change(project):
 
 
 def test_a_secret_that_no_state_holds_leaves_no_trace_in_the_log(tmp_path):
-    sync(checkpointing({"page": 1}), tmp_path, configuration={"api_key": KEY})
+    sync(checkpointing({"page": 1234, "id": "a1234"}), tmp_path, configuration={"api_key": KEY, "pin": "1234"})
     assert open_log(tmp_path).ledger.secrets == []
