@@ -18,8 +18,8 @@ from oplog.log.reader import Log
 from replay.load.known import known_destinations
 from state.project import Project
 from writers.duckdb import files as duckdb_files
-from writers.iceberg.catalog.local import CATALOG_FILE
 
+_CATALOG_FILE = "catalog.db"  # Not taken from the catalog's module, which needs SQLite; a query does not.
 _SETTING_OF_A_FILE = re.compile(
     r"\w*(_directory|log_query_path|profil\w*_output|enable_logging|log\w*_(storage|output))"
 )
@@ -110,6 +110,6 @@ def _is_within(path: Path, folder: Path) -> bool:
 
 def _is_a_catalog(folder: Path) -> bool:
     """SQLite keeps its tables' names at the start of the file."""
-    with suppress(OSError), (folder / CATALOG_FILE).open("rb") as file:
+    with suppress(OSError), (folder / _CATALOG_FILE).open("rb") as file:
         return b"iceberg_tables" in file.read(1 << 16)
     return False
