@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from oplog.log.checkpoints import LoggedCheckpoint
 from oplog.model import DELETED, Declaration, SourceTable, TableName
 from replay.fold.blocks import read_blocks
+from replay.fold.grouping import GroupedTable
 from replay.fold.merge import has_repeated_keys, merge, patched_keys
 from replay.fold.naming import NamedBlock, name_block
 from replay.fold.staging import Staging
@@ -23,11 +24,8 @@ from writers.protocol import Contents, Shape, TableChange, Writer
 from writers.spool import Spool
 
 # Up to this many bytes of rows are kept between the two passes. A larger checkpoint is read from the log twice.
+# A group of several is always kept.
 KEPT_BYTES_MAX = 160 << 20
-
-
-class ShapeChanges(Exception):
-    """Widening goes checkpoint by checkpoint, so a group in which a shape changes has to be split."""
 
 
 class TableMissing(Exception):
@@ -74,29 +72,42 @@ class Fold:
         self._declared = declared_tables(declarations, target.names)
         self._table_names: dict[SourceTable, TableName] = {}
         self._surveys: dict[TableName, Survey] = {}
+        self._kept: dict[TableName, list[NamedBlock]] = defaultdict(list)
 
     def changes(self) -> list[TableChange]:
         """Raises `Unloadable` if the operations break a rule, and `ShapeChanges` as that says."""
-        is_small = sum(checkpoint.size_bytes for checkpoint in self._group) <= KEPT_BYTES_MAX
-        kept = list(self._blocks()) if is_small else None
-        for table, named in self._blocks() if kept is None else kept:
+        is_kept = len(self._group) > 1 or self._group[0].size_bytes <= KEPT_BYTES_MAX
+        for table, named in self._blocks(self._group):
             self._survey(table).add(named)
+            if is_kept:
+                self._kept[table].append(named)
         truncations = self._truncations()
         shapes = self._shapes(truncations)
         staged = {
             table: Staging(shape, self._surveys[table].patched, truncations[table].at_us, self._workspace.scratch)
             for table, shape in shapes.items()
         }
-        for table, named in self._blocks() if kept is None else kept:
+        for table, named in self._handed_over() if is_kept else self._blocks(self._group):
             if self._observer:
                 self._observer.see_block(self._surveys[table], shapes[table], named)
             staged[table].add(named)
         changes = (self._change(table, staged[table], truncations[table]) for table in shapes)
         return [change for change in changes if change.rows or change.shape != self._surveys[change.table].stored]
 
-    def _blocks(self) -> Iterator[tuple[TableName, NamedBlock]]:
-        frames = ((checkpoint.number, frame) for checkpoint in self._group for frame in checkpoint.operations.rows)
-        for block in read_blocks(frames, lambda source, number: self._is_wanted(self._name(source), number)):
+    def _handed_over(self) -> Iterator[tuple[TableName, NamedBlock]]:
+        """The kept blocks, each let go of once it has been taken."""
+        for table, blocks in self._kept.items():
+            while blocks:
+                yield table, blocks.pop(0)
+
+    def _blocks(
+        self, checkpoints: Iterable[LoggedCheckpoint], only: TableName | None = None
+    ) -> Iterator[tuple[TableName, NamedBlock]]:
+        def is_wanted(source: SourceTable, number: int) -> bool:
+            return only in (None, table := self._name(source)) and self._is_wanted(table, number)
+
+        frames = ((checkpoint.number, frame) for checkpoint in checkpoints for frame in checkpoint.operations.rows)
+        for block in read_blocks(frames, is_wanted):
             table = self._name(block.table)
             types = self._logged_types.get(block.table, {}), self._types.get(block.table, {})
             yield table, name_block(block, self._target.names, self._survey(table).key, *types)
@@ -120,11 +131,13 @@ class Fold:
         for table in (*self._declared, *(table for table in truncated if table in target.contents.tables)):
             if self._is_wanted(table, self._group[-1].number):
                 self._survey(table)
-        shapes = {}
+        shapes, numbers = {}, [checkpoint.number for checkpoint in self._group]
         for table, survey in self._surveys.items():
-            shape = survey.shape(partial(stores_huge_integers, target.writer, table))
-            if shape != survey.stored and len(self._group) > 1:
-                raise ShapeChanges
+            has_huge = partial(stores_huge_integers, target.writer, table)
+            shape = survey.shape(has_huge)
+            if shape and shape.key and shape != survey.stored and len(numbers) > 1:
+                grouped = GroupedTable(survey, self._kept.get(table, ()), numbers, has_huge)
+                shape = grouped.shape(shape, partial(self._survey_alone, survey))
             if shape and shape.key:
                 shapes[table] = shape
         if not shapes.keys() <= target.contents.tables:
@@ -161,6 +174,12 @@ class Fold:
                 raise TableMissing(table)
             self._surveys[table] = Survey(table, self._target.writer.shape(table), self._declared.get(table))
         return self._surveys[table]
+
+    def _survey_alone(self, of_group: Survey, number: int) -> Survey:
+        survey = Survey(of_group.table, of_group.stored, of_group.declared)
+        for _, named in self._blocks((one for one in self._group if one.number == number), only=survey.table):
+            survey.add(named)
+        return survey
 
     def _name(self, source: SourceTable) -> TableName:
         if source not in self._table_names:

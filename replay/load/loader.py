@@ -12,7 +12,8 @@ from oplog.errors import Conflict, OplogError, Unavailable, Unloadable
 from oplog.log.checkpoints import LoggedCheckpoint
 from oplog.model import Declaration, Naming, Position, TableName
 from replay.findings.inspector import Inspector
-from replay.fold.fold import Fold, ShapeChanges, Target
+from replay.fold.fold import Fold, Target
+from replay.fold.grouping import ShapeChanges
 from replay.fold.workspace import Workspace
 from replay.rules.names import Names
 from writers.protocol import ChangeSet, Shape, TableChange, Writer
@@ -137,13 +138,17 @@ class Loader:
             changes = Fold(group, target, self._workspace, inspector).changes()
             self._writer.check_files([(table, path) for table, path, _ in self._files(group)])
             reshaped = self.commit(group[-1].position, changes)
-        except (ShapeChanges, Unloadable) as error:
-            if len(group) == 1 and isinstance(error, Unloadable):
+        except ShapeChanges as change:
+            self._group_size = sum(checkpoint.number < change.checkpoint for checkpoint in group)
+            return None
+        except Unloadable as error:
+            if len(group) == 1:
                 error.checkpoint = group[0].number
                 raise
             self._group_size = (len(group) + 7) // 8
             return None
-        self._group_size = min(self._group_size * 64, _GROUP_CHECKPOINTS_MAX)
+        # After a split, groups grow back by steps, so that a run of widenings is not read over and over.
+        self._group_size = min(self._group_size * 4, _GROUP_CHECKPOINTS_MAX)
         if self.inspector and inspector:
             self.inspector.join(inspector)
         return self._with_files_placed(group, contents.position, reshaped)
