@@ -21,6 +21,7 @@ from benchmarks import workloads
 ROOT = Path(__file__).parents[1]
 DUCKDB, WAREHOUSE = ("debug",), "files/warehouse.db"
 ICEBERG, LAKE = ("run", "--to", "iceberg:files/lake"), "files/lake"
+WRITERS = {"DuckDB": (DUCKDB, WAREHOUSE), "Iceberg": (ICEBERG, LAKE)}
 _QUIET = {"DO_NOT_TRACK": "1", "RUNTIME__DLTHUB_TELEMETRY": "false", "AWS_EC2_METADATA_DISABLED": "true"}
 _POLL_SECONDS = 0.05
 _POLLS_FOR_EACH_SEARCH = 10  # Finding a process's children reads all of /proc.
@@ -35,6 +36,10 @@ class Timing:
     def each(self, count: int) -> "Timing":
         """The time of one among `count` like steps."""
         return Timing(self.seconds / count, self.peak_mb, self.output)
+
+    def as_printed(self) -> "Timing":
+        """The seconds that the process printed last, where only a part of its work is compared."""
+        return Timing(float(self.output.split()[-1]))
 
 
 @dataclass(frozen=True)

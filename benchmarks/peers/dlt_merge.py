@@ -1,6 +1,6 @@
 """A workload's rows through dlt's merge into warehouse.db, a page at a time and by way of Parquet, as its docs advise.
 
-Usage: crm ROWS PAGE_ROWS WIDENING, or load ROWS, or inferred ROWS
+Usage: crm ROWS PAGE_ROWS WIDENING, or users ROWS
 """
 
 import os
@@ -28,16 +28,16 @@ def crm(rows: int, page_rows: str, widening: str) -> Any:
     return dlt.resource(pages, **MERGED)
 
 
-def users(rows: int, is_declared: bool) -> Any:
+def users(rows: int) -> Any:
     connector = workloads.imported("users")
     step = connector.ROWS_PER_CHECKPOINT["load"]
     pages = (list(map(connector.row, range(first, min(first + step, rows)))) for first in range(0, rows, step))
     columns = {column: {"data_type": TYPES[kind]} for column, kind in connector.COLUMNS.items()}
-    return dlt.resource(pages, name="users", columns=columns if is_declared else None, **MERGED)
+    return dlt.resource(pages, name="users", columns=columns, **MERGED)
 
 
 def main(name: str, rows: str, *more: str) -> None:
-    resource = crm(int(rows), *more) if name == "crm" else users(int(rows), is_declared=name == "load")
+    resource = crm(int(rows), *more) if name == "crm" else users(int(rows))
     destination = dlt.destinations.duckdb("warehouse.db")
     pipeline = dlt.pipeline("peer", destination=destination, dataset_name="tester", pipelines_dir="dlt")
     # For one row, Parquet only adds an import.

@@ -4,6 +4,7 @@ load      typed upserts, a checkpoint every 10,000 rows
 inferred  the same rows with no declared types
 bulk      as load, with one checkpoint at the end
 chatty    as load, with a checkpoint after every row
+repeats   as load, but each key is upserted twice with different values, and some updates match no row
 changes   after a load of `table_rows`: scattered upserts, updates and deletes (6:3:1), a checkpoint every 1,000
 """
 
@@ -20,7 +21,14 @@ COLUMNS = {
     "updated_at": "UTC_DATETIME",
     "meta": "JSON",
 }
-ROWS_PER_CHECKPOINT = {"load": 10_000, "inferred": 10_000, "bulk": 2**62, "chatty": 1, "changes": 1_000}
+ROWS_PER_CHECKPOINT = {
+    "load": 10_000,
+    "inferred": 10_000,
+    "bulk": 2**62,
+    "chatty": 1,
+    "changes": 1_000,
+    "repeats": 10_000,
+}
 
 
 def row(i):
@@ -47,6 +55,13 @@ def upsert_range(first, last):
         op.upsert("users", row(i))
 
 
+def repeat_range(first, last):
+    for i in range(first, last):
+        op.upsert("users", {**row(i), "id": i // 2})
+        if i % 100 == 0:
+            op.update("users", {"id": -1 - i, "qty": 0})
+
+
 def change_range(first, last, table_rows):
     for i in range(first, last):
         key = i * 2654435761 % table_rows
@@ -64,6 +79,8 @@ def update(configuration, state):
         last = min(rows, first + ROWS_PER_CHECKPOINT[kind])
         if kind == "changes":
             change_range(first, last, int(configuration["table_rows"]))
+        elif kind == "repeats":
+            repeat_range(first, last)
         else:
             upsert_range(first, last)
         op.checkpoint({kind: last})
