@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from oplog.api.location import locked_log, log_at, state_name
+from oplog.api.location import locked_log, log_at, mask_for, state_name
 from oplog.errors import OplogError
 from oplog.log.reader import Log
 from oplog.masking import Mask
@@ -90,7 +90,9 @@ def undo(
 
 
 def _rewind_of(log: Log, project: Project, state_file: PathText | None) -> Rewind:
-    return Rewind(log, project, state_name(log, project.folder, state_file), partial(_still_there, log, project))
+    return Rewind(
+        log, project, state_name(log, project.folder, state_file), partial(_still_there, log, project), mask_for(log)
+    )
 
 
 def _still_there(log: Log, project: Project, label: str) -> Destination | None:

@@ -38,8 +38,10 @@ class Tip(NamedTuple):
 class Appender:
     """Opening cuts a torn tail and begins a segment. After one failed write or sync, it takes nothing more."""
 
-    def __init__(self, folder: Path, disk: Disk, key: Key | None = None, *, after: Tip | None = None) -> None:
-        """Only a repair says what to go on `after`."""
+    def __init__(
+        self, folder: Path, disk: Disk, key: Key | None = None, *, after: Tip | None = None, is_idle: bool = False
+    ) -> None:
+        """Only a repair says what to go on `after`. If it `is_idle`, nothing will follow its segment's ledger."""
         self.folder = folder
         self.ledger = Ledger()
         self.log_id = os.urandom(16)
@@ -58,7 +60,9 @@ class Appender:
                     self.log_id, self.segment, self._sequence, self.ledger, self.lines = after
                 elif segment_numbers(folder) or (folder / format.END_FILE).exists():
                     self._recover(Log(folder, disk, key))
-            self.begin_segment(is_between_runs=True)
+            self.ledger.opening = self.ledger.state = None
+            self.lines.set_aside = self.ledger.set_aside
+            self.begin_segment(is_idle=is_idle, is_between_runs=True)
         except BaseException:
             self.close()
             raise
@@ -111,10 +115,9 @@ class Appender:
         """After a sync, so that it knows no frame that a crash could take away."""
         write_index(self._disk, self.folder, Index(self.lines, self.segment, self._sequence - 1, self.ledger.chain))
 
-    def begin_segment(self, *, is_between_runs: bool = False) -> None:
+    def begin_segment(self, *, is_idle: bool = False, is_between_runs: bool = False) -> None:
         if is_between_runs:
             self.ledger.opening = self.ledger.state = None
-            self.lines.set_aside = self.ledger.set_aside
         with self._writing():
             if self._file:
                 self._file.sync()
@@ -130,6 +133,7 @@ class Appender:
                 self._user_key,
                 sequence=self._sequence,
                 checkpoints=checkpoints,
+                is_idle=is_idle,
             )
             opening = self._segment.header.pack() + self._frame(Kind.RECORD, encode_record(self.ledger), None)
             self._disk.replace(path, opening)
@@ -158,6 +162,8 @@ class Appender:
         for _ in cursor:
             pass
         last = cursor.segment
+        if last.is_sealed and self._user_key is None:
+            raise last.lacks_a_key()
         if cursor.place == last.start or last.header.number != log.last_segment:
             unopened = log.segment(log.last_segment)
             raise unopened.damage(unopened.start, "the file is cut short")

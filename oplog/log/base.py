@@ -1,20 +1,63 @@
-"""The base: what stands in for the checkpoints that were pruned. It is a file in the form of a segment."""
+"""The base: what stands in for the checkpoints that were pruned. It is a file in the form of a segment.
 
+It opens with its `Summary`. Then come the steps of each line that it holds, each after its own frames.
+"""
+
+import zlib
 from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+import msgspec
 
 from oplog.errors import LogDamaged
 from oplog.log import format
+from oplog.log.checkpoints import Emitted, LoggedCheckpoint
 from oplog.log.format import Kind
-from oplog.log.format_1 import Translator
-from oplog.log.reader import Cursor, Log, read_record
-from oplog.log.records import Checkpoint, Kept, Record, encode_record
+from oplog.log.reader import Cursor, Log
+from oplog.log.records import Checkpoint, Kept, Opening, Truncate, Uploaded
 from oplog.log.segment import Frame, Segment, new_segment
+from oplog.model import ColumnType, Declaration, Naming, TableName
+
+
+class LoggedShape(NamedTuple):
+    table: TableName  # As it is under the default schema.
+    columns: dict[str, ColumnType]
+    key: tuple[str, ...]
+
+
+class BaseLine(msgspec.Struct):
+    """A line that the base can fold, known by its last checkpoint that changed a table."""
+
+    last_change: int
+    redeclarations: list[tuple[int, list[Declaration]]]
+
+
+class Summary(msgspec.Struct, tag=True):
+    kept: list[Kept] = []
+    lines: list[BaseLine] = []
+
+
+class Step(msgspec.Struct, tag=True):
+    """Stands for some checkpoints of one line, which had these declarations and left their tables in these shapes."""
+
+    line: int
+    checkpoint: Checkpoint
+    declarations: list[Declaration]
+    naming: Naming
+    shapes: list[LoggedShape]
+
+
+BaseRecord = Summary | Step | Truncate | Uploaded
+# A new frame: its kind, its time, and its payload or its record.
+NewFrame = tuple[Kind, int, bytes | BaseRecord]
+_decode = msgspec.msgpack.Decoder(BaseRecord).decode
 
 
 def saved_at(log: Log, number: int) -> Kept | None:
     """A checkpoint's state and pending truncates. None if it was pruned, and nothing was thought to need them."""
     if number <= log.pruned_to:
-        return next((kept for kept in kept_checkpoints(log) if kept.number == number), None)
+        return next((kept for kept in summary_of(log).kept if kept.number == number), None)
     cursor = Cursor(log, log.segment_after(number - 1))
     for _, record in cursor:
         if isinstance(record, Checkpoint) and record.number == number:
@@ -22,20 +65,34 @@ def saved_at(log: Log, number: int) -> Kept | None:
     return None
 
 
-def kept_checkpoints(log: Log) -> Iterator[Kept]:
-    for _, record in base_frames(log):
-        if not isinstance(record, Kept):
-            return
-        yield record
+def summary_of(log: Log) -> Summary:
+    for _, record in _frames(log):
+        return record if isinstance(record, Summary) else Summary()
     cursor = Cursor(log, log.first_segment)
-    if cursor.segment.header.version == 1 and next(iter(cursor), None):
-        yield cursor.translator.kept()
+    is_format_1 = cursor.segment.header.version == 1 and next(iter(cursor), None)
+    return Summary([cursor.translator.kept()] if is_format_1 else [])
 
 
-def base_frames(log: Log) -> Iterator[tuple[Frame, Record | None]]:
-    if segment := open_base(log):
-        for frame in segment.frames(segment.start, None):
-            yield frame, read_record(frame, Translator()) if frame.header.kind <= Kind.CHECKPOINT else None
+def base_checkpoints(log: Log, line: int) -> Iterator[LoggedCheckpoint]:
+    """The steps of one of the summary's lines. Their openings are no run's, and have that line for a parent."""
+    operations = Emitted()
+    for frame, record in _frames(log):
+        if not isinstance(record, Step):
+            operations.add(frame, record)
+            continue
+        if record.line == line:
+            opening = Opening(
+                parent=line,
+                state=b"{}",
+                state_file="",
+                destination="",
+                naming=record.naming,
+                declarations=record.declarations,
+            )
+            shapes = {shape.table: (shape.columns, shape.key) for shape in record.shapes}
+            position = log.lines.position(record.checkpoint.number)
+            yield LoggedCheckpoint(opening, record.checkpoint, position, frame.header.time_us, operations, shapes)
+        operations = Emitted()
 
 
 def open_base(log: Log) -> Segment | None:
@@ -46,11 +103,27 @@ def open_base(log: Log) -> Segment | None:
     return segment
 
 
-def base_bytes(log: Log, first_segment: int, frames: Iterable[tuple[Kind, int, bytes | Record]]) -> Iterator[bytes]:
-    """The file of a new base. Each frame is given as its kind, its time, and its payload or its record."""
+def frames_of(base: Segment) -> Iterator[Frame]:
+    """Its last frame is an empty checkpoint, so that a file which was cut between two frames is not taken for whole."""
+    place = base.start
+    for frame in base.frames(place, None):
+        yield frame
+        if frame.header.kind == Kind.CHECKPOINT:
+            return
+        place = frame.next_place
+    raise base.damage(place, "the file is cut short")
+
+
+def base_bytes(log: Log, first_segment: int, frames: Iterable[NewFrame]) -> Iterator[bytes]:
+    """The file of a new base."""
     segment = new_segment(log.disk, log.folder / format.base_name(first_segment), log.log_id, first_segment, log.key)
     yield segment.header.pack()
-    for sequence, (kind, time_us, content) in enumerate(frames):
-        payload = content if isinstance(content, bytes) else encode_record(content)
-        header, stored = segment.framed(kind, sequence, time_us, payload)
-        yield header + stored
+    for sequence, (kind, time_us, content) in enumerate(chain(frames, [(Kind.CHECKPOINT, 0, b"")])):
+        payload = content if isinstance(content, bytes) else zlib.compress(msgspec.msgpack.encode(content))
+        yield b"".join(segment.framed(kind, sequence, time_us, payload))
+
+
+def _frames(log: Log) -> Iterator[tuple[Frame, BaseRecord | None]]:
+    base = open_base(log)
+    for frame in frames_of(base) if base else ():
+        yield frame, _decode(zlib.decompress(frame.payload())) if frame.header.kind == Kind.RECORD else None

@@ -1,6 +1,6 @@
 """The log as a series of checkpoints, each with the operations that it commits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from oplog.log.format import Kind
@@ -8,7 +8,7 @@ from oplog.log.lines import Line
 from oplog.log.reader import Cursor, Log
 from oplog.log.records import Checkpoint, Counts, Opening, Truncate, Uploaded
 from oplog.log.segment import Frame
-from oplog.model import Position
+from oplog.model import ColumnType, Position, TableName
 
 
 @dataclass(slots=True)
@@ -41,6 +41,8 @@ class LoggedCheckpoint:
     position: Position
     time_us: int
     operations: Emitted
+    # Only a step of a base has these: the columns and the key that tables must have after it.
+    shapes: Mapping[TableName, tuple[dict[str, ColumnType], tuple[str, ...]]] = field(default_factory=dict)
 
     @property
     def number(self) -> int:

@@ -9,6 +9,8 @@ MAGIC = b"\x89OPLOG\r\n"
 VERSION = 2
 CIPHER_NONE = 0
 CIPHER_AES_256_GCM = 1
+# The one segment that a full prune leaves of a sealed log. It holds nothing to seal, so any key may follow it.
+CIPHER_AWAITING_A_KEY = 2
 WRAPPED_KEY_BYTES = 60
 
 END_FILE = "end"
@@ -47,7 +49,7 @@ class SegmentHeader(NamedTuple):
     version: int = VERSION
 
     def pack(self) -> bytes:
-        return with_checksum(_SEGMENT.pack(MAGIC, self.version, *self[:-1]))
+        return _with_checksum(_SEGMENT.pack(MAGIC, self.version, *self[:-1]))
 
     @classmethod
     def unpack(cls, data: bytes) -> "SegmentHeader | None":
@@ -73,7 +75,7 @@ class FrameHeader(NamedTuple):
     payload_checksum: int
 
     def pack(self, log_id: bytes) -> bytes:
-        return with_checksum(_FRAME.pack(*self), crc32(log_id))
+        return _with_checksum(_FRAME.pack(*self), crc32(log_id))
 
     @classmethod
     def unpack(cls, data: bytes, log_id: bytes) -> "FrameHeader | None":
@@ -88,7 +90,7 @@ class Boundary(NamedTuple):
     offset: int
 
     def pack(self) -> bytes:
-        return with_checksum(_MARK.pack(*self))
+        return _with_checksum(_MARK.pack(*self))
 
     @classmethod
     def unpack(cls, data: bytes) -> "Boundary | None":
@@ -104,14 +106,9 @@ def base_name(first_segment: int) -> str:
     return f"{first_segment:08d}{BASE_SUFFIX}"
 
 
-def without_checksum(data: bytes) -> bytes | None:
-    """None unless the bytes end in their own checksum."""
-    return data[: -_CHECKSUM.size] if _is_sound(data, len(data)) else None
-
-
-def with_checksum(data: bytes, seed: int = 0) -> bytes:
+def _with_checksum(data: bytes, seed: int = 0) -> bytes:
     return data + _CHECKSUM.pack(crc32(data, seed))
 
 
 def _is_sound(data: bytes, size: int, seed: int = 0) -> bool:
-    return len(data) == size and with_checksum(data[: -_CHECKSUM.size], seed) == data
+    return len(data) == size and _with_checksum(data[: -_CHECKSUM.size], seed) == data

@@ -4,6 +4,7 @@ import json
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from enum import IntFlag
+from functools import cache
 from hashlib import blake2b
 from typing import Literal, NamedTuple
 
@@ -88,13 +89,19 @@ class Part(NamedTuple):
     def last_with(self, flags: int) -> int:
         """The last checkpoint that has one of these flags, or 0."""
         own = self.span.flags[self.first - self.span.first : self.last - self.span.first + 1]
-        count = len(own.rstrip(bytes(value for value in range(sum(Flag) + 1) if not value & flags)))
+        count = len(own.rstrip(_without(flags)))
         return self.first + count - 1 if count else 0
 
     def last_with_state(self, digest: bytes) -> int:
         start, end = ((number - self.span.first) * DIGEST_BYTES for number in (self.first, self.last + 1))
         found = self.span.state_digests.rfind(digest, start, end)
         return self.span.first + found // DIGEST_BYTES if found >= 0 else 0
+
+
+@cache
+def _without(flags: int) -> bytes:
+    """Every combination of flags that has none of these."""
+    return bytes(value for value in range(sum(Flag) + 1) if not value & flags)
 
 
 class Line:

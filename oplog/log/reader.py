@@ -47,7 +47,8 @@ class Log:
 
     @property
     def size_bytes(self) -> int:
-        return sum(self.path(number).stat().st_size for number in segment_numbers(self.folder))
+        files = [*map(self.path, segment_numbers(self.folder)), *self.folder.glob(f"*{format.BASE_SUFFIX}")]
+        return sum(path.stat().st_size for path in files)
 
     @property
     def pruned_to(self) -> int:
@@ -74,6 +75,10 @@ class Log:
         cursor = Cursor(self, self.last_segment, with_tail=True)
         kinds = {type(record) for _, record in cursor}
         return cursor.ledger, kinds
+
+    @property
+    def ledger_with_tail(self) -> Ledger:
+        return self._last_records[0]
 
     @property
     def last_run(self) -> int:

@@ -19,6 +19,10 @@ _READ_AT_ONCE_BYTES_MAX = 16 << 10
 _KINDS = frozenset(Kind)
 
 
+class WrongKey(OplogError):
+    """The user's key is not the one that this segment was sealed with."""
+
+
 class Place(NamedTuple):
     """Where the next frame starts, and what it must continue from."""
 
@@ -92,15 +96,15 @@ class Segment:
 
     @cached_property
     def key(self) -> Key | None:
-        if not self.is_sealed:
+        if self.header.cipher in (format.CIPHER_NONE, format.CIPHER_AWAITING_A_KEY):
             return None
         if self.header.cipher != format.CIPHER_AES_256_GCM:
             raise OplogError(f"{self.path} is sealed with a cipher that this release lacks. Upgrade connector-oplog.")
         if self._user_key is None:
-            raise OplogError(f"{self.path} is encrypted. Set {KEY_FILE_VARIABLE} to the file that holds its key.")
+            raise self.lacks_a_key()
         secret = self._user_key.unseal(self.header.wrapped_key, binding(self.header.log_id, self.header.number))
         if secret is None:
-            raise OplogError(
+            raise WrongKey(
                 f"the key in {self._user_key.origin} is the wrong key for {self.path}. "
                 f"Set {KEY_FILE_VARIABLE} to the one that the log was encrypted with."
             )
@@ -134,14 +138,28 @@ class Segment:
             raise OplogError(f"a frame is past the limit of {FRAME_BYTES_MAX >> 20} MB. Emit smaller rows.")
         return FrameHeader(len(stored), kind, sequence, time_us, crc32(stored)).pack(log_id), stored
 
+    def lacks_a_key(self) -> OplogError:
+        return OplogError(f"{self.path} is encrypted. Set {KEY_FILE_VARIABLE} to the file that holds its key.")
+
     def damage(self, place: Place, cause: str) -> LogDamaged:
         return LogDamaged(str(self.path), place.offset, place.checkpoints, cause)
 
 
 def new_segment(
-    disk: Disk, path: Path, log_id: bytes, number: int, key: Key | None, *, sequence: int = 0, checkpoints: int = 0
+    disk: Disk,
+    path: Path,
+    log_id: bytes,
+    number: int,
+    key: Key | None,
+    *,
+    sequence: int = 0,
+    checkpoints: int = 0,
+    is_idle: bool = False,
 ) -> Segment:
     """One that is yet to be written. With a key, it gets a fresh one of its own."""
-    cipher = format.CIPHER_AES_256_GCM if key else format.CIPHER_NONE
-    wrapped_key = key.wrap_fresh_key(binding(log_id, number)) if key else b""
+    cipher, wrapped_key = format.CIPHER_NONE, b""
+    if key and is_idle:
+        cipher = format.CIPHER_AWAITING_A_KEY
+    elif key:
+        cipher, wrapped_key = format.CIPHER_AES_256_GCM, key.wrap_fresh_key(binding(log_id, number))
     return Segment(disk, path, SegmentHeader(cipher, log_id, number, sequence, checkpoints, wrapped_key), key)

@@ -3,7 +3,7 @@
 import msgspec
 
 from oplog.errors import LogDamaged
-from oplog.log.base import open_base
+from oplog.log.base import frames_of, open_base
 from oplog.log.reader import Log
 
 
@@ -46,7 +46,7 @@ def check_frames(log: Log) -> Checked:
 def check_base(log: Log) -> Damage | None:
     try:
         if base := open_base(log):
-            for frame in base.frames(base.start, None):
+            for frame in frames_of(base):
                 frame.checked_bytes()
     except LogDamaged as error:
         return Damage.of(error)

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import takewhile
 
 from oplog.errors import OplogError, Unloadable
 from oplog.log import lanes
+from oplog.log.base import BaseLine, base_checkpoints, summary_of
 from oplog.log.checkpoints import LoggedCheckpoint, checkpoints_on
 from oplog.log.lines import Flag, Line
 from oplog.log.reader import Log
@@ -27,18 +29,49 @@ def is_pruned(log: Log, line: Line) -> bool:
 
 def check_whole(log: Log, line: Line) -> None:
     """Raises unless the log has all that it takes to fold this line from its root."""
-    if is_pruned(log, line):
+    if is_pruned(log, line) and _in_the_base(log, line) is None:
         gone = line.up_to(log.pruned_to)
         raise Undeliverable(f"that needs {checkpoint_range(gone.first, gone.last)}, which the log has pruned")
 
 
 def whole_line(log: Log, line: Line) -> Iterator[LoggedCheckpoint]:
-    return checkpoints_on(log, line)
+    """From its root: the steps of the base, if that stands in for its first checkpoints, and then the rest."""
+    if based := _in_the_base(log, line):
+        yield from base_checkpoints(log, based.last_change)
+    yield from checkpoints_on(log, line)
+
+
+def line_before(log: Log, checkpoint: LoggedCheckpoint) -> Iterator[LoggedCheckpoint]:
+    """What the log has of the line that leads up to this checkpoint, which may itself be a step of the base."""
+    number = checkpoint.number
+    if number <= log.pruned_to:
+        return takewhile(lambda step: step.number < number, base_checkpoints(log, checkpoint.opening.parent))
+    return whole_line(log, log.lines.line(number).up_to(number - 1))
+
+
+def declarations_for(
+    checkpoint: LoggedCheckpoint, redeclarations: Sequence[tuple[int, Sequence[Declaration]]], names: Names
+) -> Sequence[Declaration]:
+    """The logged ones, but for the tables that a later checkpoint of the line declares anew."""
+    declarations: Sequence[Declaration] = checkpoint.opening.declarations
+    for number, later in redeclarations:
+        if number > checkpoint.number:
+            tables = {names.table(declaration.table) for declaration in later}
+            declarations = [*(d for d in declarations if names.table(d.table) not in tables), *later]
+    return declarations
 
 
 def redeclarations_on(log: Log, line: Line) -> list[tuple[int, Sequence[Declaration]]]:
     own = Line([part for part in line.parts if part.span.kind == "redeclaration"])
-    return [(checkpoint.number, checkpoint.opening.declarations) for checkpoint in checkpoints_on(log, own)]
+    based = _in_the_base(log, line) if own.parts and own.first <= log.pruned_to else None
+    logged = ((checkpoint.number, checkpoint.opening.declarations) for checkpoint in checkpoints_on(log, own))
+    return [*(based.redeclarations if based else ()), *logged]
+
+
+def _in_the_base(log: Log, line: Line) -> BaseLine | None:
+    last_change = line.up_to(log.pruned_to).last_change
+    held = summary_of(log).lines if last_change else []
+    return next((based for based in held if based.last_change == last_change), None)
 
 
 def tables_touched(log: Log, line: Line, names: Names) -> set[TableName] | None:

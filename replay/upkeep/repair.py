@@ -11,12 +11,13 @@ import msgspec
 
 from oplog.errors import LogDamaged
 from oplog.log.appender import Appender, Tip
-from oplog.log.base import kept_checkpoints
+from oplog.log.base import summary_of
 from oplog.log.index import read_index
 from oplog.log.lines import Span
 from oplog.log.reader import Cursor, Log, enter, lines_before
 from oplog.log.records import Ledger, Lost, Opening, Rewound
 from oplog.log.verification import Damage, check_base
+from oplog.masking import Mask
 from oplog.model import Position
 from replay.load.known import known_destinations
 from state.project import Project
@@ -68,7 +69,13 @@ class Repair:
         passed = (file.note.passed for file in self._files if file.note)
         last = max(good, _last_logged(log, sound.tip), *passed, *(d.checkpoint for d in known_destinations(log)))
         last = max([last, *(span.last for span in self._lost)])
-        rewinds = {f.name: self._way_back(f)[1].decode() for f in self._files if self._is_past(f) and not f.is_empty}
+        mask = Mask({})
+        mask.recall(sound.tip.ledger.secrets, log.log_id)
+        rewinds = {
+            f.name: json.dumps(mask.state(json.loads(self._way_back(f)[1])))
+            for f in self._files
+            if self._is_past(f) and not f.is_empty
+        }
         lost_bytes = sum(log.path(n).stat().st_size for n in log.present if n >= sound.tip.segment) - sound.end_offset
         return RepairPlan(Damage.of(sound.damage), good, last, lost_bytes, rewinds, aside)
 
@@ -135,7 +142,7 @@ class Repair:
         """It reads from the log's start, since finding a checkpoint's segment may run into the damage."""
         with suppress(LogDamaged):
             if number <= self._log.pruned_to:
-                return next((kept.state for kept in kept_checkpoints(self._log) if kept.number == number), b"") or b"{}"
+                return next((kept.state for kept in summary_of(self._log).kept if kept.number == number), b"") or b"{}"
             cursor = Cursor(self._log, self._log.first_segment, with_tail=True)
             for _ in cursor:
                 if cursor.ledger.position.number == number:

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from oplog.log.base import base_bytes, saved_at
+from oplog.log.base import Summary, base_bytes, saved_at
 from oplog.log.format import START_FILE, Boundary, Kind, base_name
 from oplog.log.lines import Flag
 from oplog.log.reader import Log, segment_numbers
@@ -64,7 +64,7 @@ def prune(log: Log, plan: PrunePlan) -> None:
         log.save_index()
         log.disk.replace(
             log.folder / base_name(plan.first_kept),
-            b"".join(base_bytes(log, plan.first_kept, [(Kind.RECORD, 0, k) for k in kept])),
+            b"".join(base_bytes(log, plan.first_kept, [(Kind.RECORD, 0, Summary(kept))])),
         )
         log.disk.remove(log.folder / base_name(log.first_segment))
         log.disk.replace(log.folder / START_FILE, Boundary(log.log_id, plan.first_kept, 0).pack())

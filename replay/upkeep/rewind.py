@@ -52,11 +52,17 @@ class Rewind:
     """The project must be locked. `local_destination` opens a label from the log, or gives None for a shared one."""
 
     def __init__(
-        self, log: Log, project: Project, state_file: str | None, local_destination: Callable[[str], Destination | None]
+        self,
+        log: Log,
+        project: Project,
+        state_file: str | None,
+        local_destination: Callable[[str], Destination | None],
+        mask: Mask,
     ) -> None:
         self._log = log
         self._lines = log.lines
         self._project = project
+        self._mask = mask
         self._head = choose_checkpoint(log, None, state_file)
         self._name = state_file or log.lines.last_state_file or project.shorten(str(project.state))
         self._runs = [span for span in log.lines.spans if span.kind == "run" and span.state_file == self._name]
@@ -97,7 +103,7 @@ class Rewind:
             saved = {name: self._state_at(target, name, removed) for name in self._other_files(removed)}
             saved[self._name] = own or self._state_at(target, self._name, removed)
             plan = RewindPlan(
-                target, left, len(removed), {name: Mask({}).state(json.loads(s.state)) for name, s in saved.items()}
+                target, left, len(removed), {name: self._mask.state(json.loads(s.state)) for name, s in saved.items()}
             )
             move = self._plan_move(delivery, target, left, plan) if delivery else None
             if not approve(plan):
