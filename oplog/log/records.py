@@ -9,6 +9,7 @@ import msgspec
 from oplog.model import FRAME_BYTES_MAX, Declaration, Naming, Position, SourceTable
 
 Outcome = Literal["succeeded", "failed", "interrupted"]
+LEVELS = ("DEBUG", "FINE", "INFO", "WARNING", "ERROR", "SEVERE", "CRITICAL")  # Of a connector's log lines, in order.
 _FINGERPRINTS_MAX = 1000
 
 
@@ -140,10 +141,12 @@ class Warned(_Record):
 
 
 class Logged(_Record):
-    """A line of the connector's own log, masked."""
+    """A line of the connector's own log, masked. It may be written some time after the connector logged it."""
 
     level: str
     text: str
+    time_us: int = 0
+    left_out: int = 0  # The lines of its level just before it that were past the run's cap.
 
 
 class CallRefused(_Record):

@@ -19,9 +19,11 @@ from oplog.log.reader import Log
 from oplog.log.records import Checkpoint, FindingsNoted, RunEnded, RunStarted, SetAside
 from oplog.masking import Mask
 from oplog.model import Declaration, Naming, State
+from oplog.run.code import code_in
 from oplog.run.console import Console
 from oplog.run.interrupts import Interrupts
 from oplog.run.loader_client import LoaderLink, LoaderNews, LoaderProcess
+from oplog.run.messages import Messages, messages_of_a_run
 from oplog.run.result import Result
 from oplog.run.streams import masking
 from oplog.signals import signal_of, stopping_on_signals
@@ -109,6 +111,7 @@ class Run:
         self._interrupts = Interrupts(console)
         self._mask = Mask(settings.configuration)
         self._calls = CallWatcher({}, self._mask)
+        self._code = code_in(settings.project.folder)
         self._intake: Intake | None = None
         self._segment = appender.segment
         self._noted_findings = 0
@@ -122,7 +125,9 @@ class Run:
         self._mask.recall(self._appender.ledger.secrets, self._appender.log_id)
         self._learn_secrets(ready.state)
         with masking(self._mask), self._console.progress(self._progress), self._interrupts.handled():
-            intake, raised = self._call_source(ready)
+            with messages_of_a_run() as messages:
+                intake, raised = self._call_source(ready, messages)
+            intake.record_messages(messages.rest(self._mask), waits=True)
             intake.close()
             self._wait_for_loader()
         self._end(self._conclude(intake, raised, ready))
@@ -164,7 +169,7 @@ class Run:
             raise _NotStarted(answer.message)
         return answer
 
-    def _call_source(self, ready: Ready) -> tuple["Intake", BaseException | None]:
+    def _call_source(self, ready: Ready, messages: Messages) -> tuple["Intake", BaseException | None]:
         """A run whose `schema` fails is logged too, so that it can be explained."""
         from oplog.sink.sink import Sink
 
@@ -175,6 +180,8 @@ class Run:
             if ready.may_lack_tables:
                 self._ask(Declared(declarations))
             intake = self._begin(ready, declarations)
+            messages.on_due = lambda: intake.record_messages(messages.due(self._mask), waits=False)
+            messages.on_due()
             self._source.update(configuration, json.loads(ready.state), Sink(intake))
             self._interrupts.is_source_running = False
         except _NotStarted:
@@ -201,6 +208,7 @@ class Run:
             naming=ready.naming,
             declarations=declarations,
             versions={"oplog": __version__, "python": platform.python_version()},
+            code=self._code,
             had_tables=ready.had_tables,
             is_resync=settings.resync,
             is_state_given=settings.state is not None,

@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import ClassVar
 
 from oplog.run.console import Console
+from oplog.run.messages import keep_message
 from oplog.run.streams import masked
 from oplog.sink.failure import own_traceback
 
@@ -36,9 +37,9 @@ def logging_to(console: Console) -> Iterator[None]:
 def _log(level: Level, message: object, exception: BaseException | None = None) -> None:
     if level < (Logging.LOG_LEVEL or Level.DEBUG):
         return
-    _console.say(
-        level.name, masked(f"{message}\n{own_traceback(exception)}" if exception else str(message)), "connector"
-    )
+    text = masked(f"{message}\n{own_traceback(exception)}" if exception else str(message))
+    keep_message(level.name, text)
+    _console.say(level.name, text, "connector")
 
 
 class Logging:

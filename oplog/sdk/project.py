@@ -13,6 +13,7 @@ from oplog.masking import Mask
 from oplog.model import Declaration, State
 from oplog.run.console import Console
 from oplog.run.isolation import our_packages, project_imported_afresh, project_packages
+from oplog.run.messages import messages_for_the_next_run
 from oplog.run.streams import masking
 from oplog.sdk.connector import Connector, ConnectorSource, running_in, sdk_for_workers
 from oplog.sdk.module import supply_sdk
@@ -103,7 +104,7 @@ def run_script(script: str, arguments: Sequence[str]) -> None:
         from state.project import Project
 
         mask = Mask(configuration_to_mask(Project(path.parent)))
-    with sdk_for_workers(), project_packages(path.parent), masking(mask):
+    with sdk_for_workers(), project_packages(path.parent), masking(mask), messages_for_the_next_run():
         try:
             exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(main))
         except Exception as error:

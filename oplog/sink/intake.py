@@ -19,6 +19,7 @@ from oplog.log.records import (
     Counts,
     DeferredTruncate,
     Fingerprint,
+    Logged,
     RunStarted,
     Truncate,
     Uploaded,
@@ -62,6 +63,7 @@ class Intake:
         self._on_checkpoint = on_checkpoint
         self._on_warning = on_warning
         self._on_refusal = on_refusal
+        self._process = os.getpid()
         self._lock = threading.RLock()
         self._checkpointed = Counts()
         self._pending = Counts()
@@ -152,6 +154,27 @@ class Intake:
         with self._writing():
             self._appender.record(Warned(message))
         self._on_warning(message)
+
+    def record_messages(self, lines: Iterable[Logged], *, waits: bool) -> None:
+        """Also once the run has failed. Unless it `waits`, it leaves `lines` unread while the log is being written.
+
+        Logging must never block or fail: it may come from a thread that an upload is waiting for, from a signal
+        handler in the middle of a frame, or from a forked worker.
+        """
+        if os.getpid() != self._process or not self._lock.acquire(blocking=waits):
+            return
+        try:
+            if self.writing_thread is None:
+                self.writing_thread = threading.get_ident()
+                try:
+                    for line in lines:
+                        self._appender.record(line)
+                finally:
+                    self.writing_thread = None
+        except OplogError as error:
+            self.stop(Failure(str(error)))
+        finally:
+            self._lock.release()
 
     def checkpoint(self, state: bytes) -> None:
         with self._writing():

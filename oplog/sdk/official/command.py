@@ -4,10 +4,12 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from enum import Enum
 from importlib import metadata
 
 from oplog.errors import OplogError
 from oplog.run.isolation import their_packages
+from oplog.run.messages import keep_message, messages_for_the_next_run
 from oplog.sdk.official import core, values
 
 _DISTRIBUTION = "fivetran-connector-sdk"
@@ -22,7 +24,7 @@ _HOW_TO_INSTALL = (
 def run_official(arguments: Sequence[str]) -> None:
     supply_core()
     os.environ.setdefault("DO_NOT_TRACK", "1")
-    with their_packages(path_will_change=True):
+    with their_packages(path_will_change=True), messages_for_the_next_run():
         importlib.import_module("fivetran_connector_sdk_cli.cli").main(arguments)
 
 
@@ -44,3 +46,16 @@ def supply_core() -> None:
     operations = vars(importlib.import_module("fivetran_connector_sdk_cli.operations"))
     chunks = importlib.import_module("fivetran_connector_sdk_cli.file_upload").file_upload_chunks
     operations["file_upload_chunks"] = lambda schema, table, file: [(file, chunks(schema, table, file))]
+    _keep_log_lines()
+
+
+def _keep_log_lines() -> None:
+    """The SDK prints a connector's log lines itself, all through one private method."""
+    logging = importlib.import_module("fivetran_connector_sdk_cli").Logging
+    print_line = logging._Logging__log
+
+    def keep_and_print(level: Enum, message: object) -> None:
+        keep_message(level.name, str(message))
+        print_line(level, message)
+
+    logging._Logging__log = staticmethod(keep_and_print)
