@@ -53,7 +53,9 @@ def batches(
     """Streams a query's result, with the names and types of `schema`, in batches of a bounded number of bytes."""
     connection.execute("set arrow_large_buffer_size = true")  # Otherwise 2 GB of text in one fetch is an error.
     rows = max(min(rows, BATCH_BYTES // (_BYTES_A_CELL * len(schema))), 1)
-    for fetched in connection.sql(query).arrow(rows):
+    result = connection.sql(query)
+    reader = getattr(result, "to_arrow_reader", None) or result.fetch_arrow_reader  # Its name in older versions.
+    for fetched in reader(rows):
         for batch in in_pieces(fetched):
             columns = [column.cast(field.type) for column, field in zip(batch.columns, schema, strict=True)]
             yield pa.RecordBatch.from_arrays(columns, schema=schema)

@@ -8,6 +8,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from oplog.arrow import arange
 from oplog.model import DELETED, SYNCED
 from replay.fold.workspace import Workspace
 from replay.rules.canonical import as_it_reads
@@ -98,7 +99,7 @@ def _numbered(rows: Spool, names: list[str], with_deleted: bool) -> pa.RecordBat
     def batches() -> Iterator[pa.RecordBatch]:
         end = 0
         for batch in rows:
-            numbers, end = pa.arange(end, end + len(batch)), end + len(batch)
+            numbers, end = arange(end, end + len(batch)), end + len(batch)
             numbered = pa.RecordBatch.from_arrays([numbers, *batch.select(names).columns], schema=schema)
             yield numbered if with_deleted else numbered.filter(pc.invert(batch[DELETED]))
 

@@ -13,9 +13,9 @@ from writers.postgres import session as session_module
 from writers.protocol import ChangeSet, Shape
 
 
-def second_commit(*changes, **options):
+def second_commit(*changes):
     """It does not look at the destination afresh, as `Session.commit` does."""
-    return ChangeSet(Position(1, "hash 1"), Position(2, "hash 2"), "fivetran", "", changes, **options)
+    return ChangeSet(Position(1, "hash 1"), Position(2, "hash 2"), "fivetran", "", changes)
 
 
 def test_one_log_has_a_position_in_each_schema(opened, postgres_url):
@@ -59,7 +59,7 @@ def test_a_table_that_another_sync_has_just_joined_is_not_dropped(opened):
     assert first.letters("mixed") == ""
     second.put("t", PLAIN, (2, "b"))
     with pytest.raises(Conflict):
-        first.writer.commit(second_commit(dropped=frozenset({first.name("t")})))
+        first.commit(dropped="t")
 
 
 def test_a_reader_sees_one_moment_and_holds_up_no_sync(opened):

@@ -69,6 +69,16 @@ def test_many_rows_of_many_sizes_come_back_as_they_went(opened):
     assert session.rows("t") == rows
 
 
+@pytest.mark.parametrize("key", [INT, STRING])
+def test_many_rows_replace_the_one_stored_row_that_they_meet(opened, key):
+    shape, session, expected = Shape({"id": key, "v": INT}, ("id",)), opened(), {}
+    for version, numbers in enumerate([range(600), range(600, 1200), range(1199, 1800), range(-600, 1)]):
+        rows = {number if key == INT else str(number): version for number in numbers}
+        session.put("t", shape, *rows.items())
+        expected |= rows
+    assert dict(session.rows("t")) == expected
+
+
 def test_names_are_only_names(opened, postgres_url, user):
     session = opened(url=f"{postgres_url}?schema=My%20%22raw%22%25s")
     for table in ("100%s it's \\", "t_pkey", "t", "excluded", "stored"):

@@ -32,7 +32,13 @@ def check_table_name(table: TableName) -> None:
         raise Unloadable(f"PostgreSQL cannot have the table {str(table)!r}: {fault}. Rename it in the connector.")
 
 
-def check_names(change: TableChange) -> None:
+def check(change: TableChange) -> None:
+    _check_names(change)
+    for batch in change.rows:
+        _check_values(change.table, change.shape, batch)
+
+
+def _check_names(change: TableChange) -> None:
     table, columns = change.table, change.shape.columns
     check_table_name(table)
     if len(columns) > COLUMNS_MAX:
@@ -47,7 +53,7 @@ def check_names(change: TableChange) -> None:
             )
 
 
-def check_values(table: TableName, shape: Shape, batch: pa.RecordBatch) -> None:
+def _check_values(table: TableName, shape: Shape, batch: pa.RecordBatch) -> None:
     """The server would store NUL inside JSON, and then fail every query that looks into that value."""
     for name, kind in shape.columns.items():
         if kind not in (model.STRING, model.JSON):

@@ -15,14 +15,11 @@ from writers.spool import Spool
 from writers.sql import identifier, literal
 
 _INTEGERS = (model.SHORT, model.INT, model.LONG)
+_WORTH_A_SEARCH_ROWS_MIN = 500
 
 
 def read_rows(session: Session, table: TableName, shape: Shape, keys: Spool | None) -> Iterator[pa.RecordBatch]:
-    source = identifier(*table)
-    if keys is not None:
-        types = {name: _type_to_compare(shape, name) for name in shape.key}
-        wanted = (limits.without_nul(batch.select(shape.key)) for batch in keys)
-        source += f" where ({_listed(shape.key)}) in (table {_stage(session, types, wanted)})"
+    source = identifier(*table) if keys is None else _rows_with(session, table, shape, keys)
     return transfer.select(session, source, shape.arrow_schema)
 
 
@@ -92,10 +89,18 @@ def _add_key(session: Session, table: TableName, shape: Shape) -> None:
 
 
 def _may_meet_stored_keys(session: Session, change: TableChange) -> bool:
-    """New rows' ids mostly lie in a range that the table lacks. Such rows need no staging, which halves the work."""
-    first = change.shape.key[0]
-    if change.shape.columns[first] not in _INTEGERS:
+    """Rows whose keys are all new need no staging, which halves the server's work."""
+    shape = change.shape
+    if shape.columns[shape.key[0]] in _INTEGERS:
+        return _overlaps_stored_keys(session, change)
+    if len(change.rows) < _WORTH_A_SEARCH_ROWS_MIN:
         return True
+    return bool(session.rows(f"select from {_rows_with(session, change.table, shape, change.rows)} limit 1"))
+
+
+def _overlaps_stored_keys(session: Session, change: TableChange) -> bool:
+    """New rows' ids mostly lie in a range that the table lacks."""
+    first = change.shape.key[0]
     ends = [end for batch in change.rows for end in pc.min_max(batch[first]).as_py().values()]
     # With min(), the server takes the index even where it knows nothing of the table yet.
     query = f"select min({identifier(first)}) from {identifier(*change.table)} where {identifier(first)} >= {min(ends)}"
@@ -105,12 +110,12 @@ def _may_meet_stored_keys(session: Session, change: TableChange) -> bool:
 
 def _copy(session: Session, change: TableChange) -> None:
     if change.rows:
-        transfer.copy_in(session, identifier(*change.table), change.shape.columns, _checked_rows(change))
+        transfer.copy_in(session, identifier(*change.table), change.shape.columns, change.rows)
 
 
 def _merge(session: Session, change: TableChange) -> None:
     shape = change.shape
-    staged = _stage(session, catalog.column_types(change.table, shape), _checked_rows(change))
+    staged = _stage(session, catalog.column_types(change.table, shape), change.rows)
     others = [identifier(name) for name in shape.columns if name not in shape.key]
     action = "update set " + ", ".join(f"{name} = excluded.{name}" for name in others) if others else "nothing"
     session.execute(f"""
@@ -120,17 +125,18 @@ def _merge(session: Session, change: TableChange) -> None:
     """)
 
 
+def _rows_with(session: Session, table: TableName, shape: Shape, keys: Spool) -> str:
+    """What follows FROM in a query for the stored rows that have one of these keys."""
+    types = {name: _type_to_compare(shape, name) for name in shape.key}
+    staged = _stage(session, types, (limits.without_nul(batch.select(shape.key)) for batch in keys))
+    return f"{identifier(*table)} where ({_listed(shape.key)}) in (table {staged})"
+
+
 def _stage(session: Session, types: dict[str, str], batches: Iterable[pa.RecordBatch]) -> str:
     name = f"pg_temp.staged_{uuid4().hex}"
     session.execute(f"create temporary table {name} ({_definitions(types)}) on commit drop")
     transfer.copy_in(session, name, types, batches)
     return name
-
-
-def _checked_rows(change: TableChange) -> Iterator[pa.RecordBatch]:
-    for batch in change.rows:
-        limits.check_values(change.table, change.shape, batch)
-        yield batch
 
 
 def _type_to_compare(shape: Shape, column: str) -> str:

@@ -34,7 +34,9 @@ class PostgresWriter:
         self._log_id = log_id
         self._is_read_only = read_only
         self._session: Session | None = None
-        self._last_contents = Contents()
+        # What guards a move: the tables that were mixed when it could first have been planned, and those read whole.
+        self._mixed_at_first: frozenset[TableName] | None = None
+        self._read_whole: set[TableName] = set()
         # The tables that the caller has asked about, and what it has been told of them since it last looked afresh.
         self._asked: set[TableName] = set()
         self._described: dict[TableName, str | None] = {}
@@ -43,9 +45,12 @@ class PostgresWriter:
         with self._connected() as session:
             session.roll_back()
             self._described.clear()
-            self._last_contents = Positions(session, self._log_id, self.default_schema).contents
+            self._read_whole.clear()
+            contents = Positions(session, self._log_id, self.default_schema).contents
             self._rest(session)
-        return self._last_contents
+        if self._mixed_at_first is None:
+            self._mixed_at_first = contents.mixed
+        return contents
 
     def shape(self, table: TableName) -> Shape | None:
         if limits.fault_in_table_name(table):
@@ -67,6 +72,7 @@ class PostgresWriter:
             if keys is None and not self._is_read_only:
                 # These rows may be about to replace the table's, so a user's own writes have to wait too.
                 session.execute(f"lock table {identifier(*table)} in share row exclusive mode")
+                self._read_whole.add(table)
             try:
                 yield from read_rows(session, table, shape, keys)
             except pa.ArrowInvalid as error:
@@ -76,7 +82,7 @@ class PostgresWriter:
 
     def commit(self, changes: ChangeSet) -> Position:
         for change in changes.tables:
-            limits.check_names(change)
+            limits.check(change)
         stored = {change.table: self.shape(change.table) for change in changes.tables}
         replaced = {change.table for change in changes.tables if change.replaces_all}
         with self._connected() as session:
@@ -86,8 +92,7 @@ class PostgresWriter:
             # A table may be there already in a schema that no sync to this destination has written.
             existing = positions.contents.tables | {table for table, shape in stored.items() if shape}
             before = replace(positions.contents, tables=existing)
-            if shared := (replaced | changes.dropped) & (before.mixed - self._last_contents.mixed):
-                raise Conflict(f"another sync wrote table {min(shared)} first")
+            self._keep_others_rows(before, changes.dropped | (replaced - self._read_whole))
             after = contents_after(before, changes, lambda table: has_rows(session, table))
         for table in changes.dropped:
             with self._connected(table) as session:
@@ -99,7 +104,7 @@ class PostgresWriter:
             positions.write(after, replaced)
             session.commit()
         self._described.clear()
-        self._last_contents = after
+        self._read_whole.clear()
         return changes.position
 
     def check_files(self, files: Sequence[tuple[TableName, str]]) -> None:
@@ -151,6 +156,12 @@ class PostgresWriter:
         is_new_turn = session.take_turn({self.default_schema, *(table.schema for table in used)})
         if is_new_turn and catalog.describe(session, self._described) != self._described:
             raise Conflict("another writer changed a table's columns first")
+
+    def _keep_others_rows(self, now: Contents, emptied: frozenset[TableName]) -> None:
+        """A move is planned outside our turn, so another sync may have joined one of its tables since."""
+        if joined := emptied & (now.mixed - (self._mixed_at_first or frozenset())):
+            self._mixed_at_first = now.mixed
+            raise Conflict(f"another sync wrote table {min(joined)} first")
 
     def _rest(self, session: Session) -> None:
         """The next call may be hours away, and servers end sessions that sit idle in a transaction."""
