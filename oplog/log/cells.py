@@ -5,7 +5,7 @@ cost only for each value that is there. A reader turns the cells of many frames 
 """
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import groupby
 
@@ -27,9 +27,9 @@ LANE_TYPES = {
     "binary": pa.binary(),
 }
 KINDS = list(LANE_TYPES)
-# The list of a body that holds the values of each kind. A null has no value.
+# The list of a body that holds the values of each kind. The list of nulls is not stored.
 VALUES_IN = {
-    "null": None,
+    "null": "nulls",
     "bool": "integers",
     "int": "integers",
     "float": "floats",
@@ -99,7 +99,11 @@ def blob_array(lengths: bytes, blobs: bytes) -> pa.Array:
 
 
 def to_lanes(bodies: Sequence[Body]) -> tuple[pa.Array, dict[str, pa.Array]]:
-    """The seqs of these rows, and their lanes in the order first seen."""
+    """The seqs of these rows, and their lanes in the order first seen.
+
+    The lanes of one kind are made as one long array, which has a slot for each row of each lane, and are then cut
+    apart. So the calls into Arrow are few, however many columns there are.
+    """
 
     def joined(field: str) -> bytes:
         return b"".join([getattr(body, field) for body in bodies])
@@ -112,18 +116,32 @@ def to_lanes(bodies: Sequence[Body]) -> tuple[pa.Array, dict[str, pa.Array]]:
         "floats": array_of(joined("floats"), pa.float64()),
         "blobs": blob_array(joined("blob_lengths"), joined("blobs")),
     }
-    lanes = dict.fromkeys(names)
+    values_in["nulls"] = pa.nulls(len(lane_of_cell) - sum(map(len, values_in.values())))
+
+    # The kinds that share a list of values share one range of slots too.
     kinds = [name.partition(":")[0] for name in names]
-    for place in {VALUES_IN[kind] for kind in kinds}:
-        # Think of these lanes laid end to end. Each value has a slot there, and each slot has a value or is empty.
-        numbers = [number for number, kind in enumerate(kinds) if VALUES_IN[kind] == place]
-        starts = {number: order * len(seq) for order, number in enumerate(numbers)}
-        is_here = _integers(number in starts for number in range(len(names))).cast(pa.bool_()).take(lane_of_cell)
-        first_slots = _integers(starts.get(number, 0) for number in range(len(names))).take(lane_of_cell)
-        value_in_slot = inverse_permutation(pc.add(first_slots, row_of_cell).filter(is_here), len(numbers) * len(seq))
-        for number, start in starts.items():
-            indices = value_in_slot.slice(start, len(seq))
-            lanes[names[number]] = _lane(values_in[place], indices, kinds[number]) if place else _null_lane(indices)
+    first_slots, slot_counts = [0] * len(names), dict.fromkeys(values_in, 0)
+    lanes_by_kind = [(kind, [lane for lane, own in enumerate(kinds) if own == kind]) for kind in set(kinds)]
+    for kind, own_lanes in lanes_by_kind:
+        for lane in own_lanes:
+            first_slots[lane] = slot_counts[VALUES_IN[kind]]
+            slot_counts[VALUES_IN[kind]] += len(seq)
+
+    # The sort is stable, so it puts the cells in the order of the lists of values.
+    list_of_cell = _integers([list(values_in).index(VALUES_IN[kind]) for kind in kinds]).take(lane_of_cell)
+    slots = pc.add(_integers(first_slots).take(lane_of_cell), row_of_cell).take(pc.array_sort_indices(list_of_cell))
+    value_in_slot = {}
+    for name, values in values_in.items():
+        if len(values):
+            value_in_slot[name] = inverse_permutation(slots[: len(values)], slot_counts[name])
+            slots = slots[len(values) :]
+
+    lanes = dict.fromkeys(names)
+    for kind, own_lanes in lanes_by_kind:
+        indices = value_in_slot[VALUES_IN[kind]].slice(first_slots[own_lanes[0]], len(own_lanes) * len(seq))
+        end_to_end = _gathered(values_in[VALUES_IN[kind]], indices, kind)
+        for order, lane in enumerate(own_lanes):
+            lanes[names[lane]] = end_to_end.slice(order * len(seq), len(seq))
     return seq, lanes
 
 
@@ -140,19 +158,17 @@ def _number_lanes(bodies: Sequence[Body]) -> tuple[list[str], pa.Array]:
     return list(numbers), pa.concat_arrays(parts)
 
 
-def _lane(values: pa.Array, indices: pa.Array, kind: str) -> pa.Array:
+def _gathered(values: pa.Array, indices: pa.Array, kind: str) -> pa.Array:
+    if kind == "null":  # This lane is true wherever it is valid.
+        is_null = indices.is_valid()
+        bits = is_null.buffers()[1]
+        return pa.Array.from_buffers(pa.bool_(), len(is_null), [bits, bits], offset=is_null.offset)
     taken = values.take(indices)
     return taken.cast(pa.bool_()) if kind == "bool" else taken.view(LANE_TYPES[kind])
 
 
-def _null_lane(indices: pa.Array) -> pa.Array:
-    is_null = indices.is_valid()
-    bits = is_null.buffers()[1]
-    return pa.Array.from_buffers(pa.bool_(), len(is_null), [bits, bits], offset=is_null.offset)
-
-
-def _integers(numbers: Iterable[int]) -> pa.Array:
-    return array_of(pack(list(numbers), pa.int64()), pa.int64())
+def _integers(numbers: Sequence[int]) -> pa.Array:
+    return array_of(pack(numbers, pa.int64()), pa.int64())
 
 
 def _offsets(lengths: bytes) -> pa.Array:

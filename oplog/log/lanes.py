@@ -102,6 +102,10 @@ def unpack(payload: bytes) -> PackedRows:
 
 def join(frames: Sequence[PackedRows]) -> dict[str, pa.Array]:
     """`seq` and the lanes of these frames' rows, end to end. The lanes are in the order first seen."""
+    bodies = [frame.body for frame in frames if isinstance(frame.body, cells.Body)]
+    if len(bodies) == len(frames):
+        seq, lanes = cells.to_lanes(bodies)
+        return {SEQ: seq, **lanes}
     batches = list(_batches(frames))
     try:
         joined = pa.Table.from_batches(batches)
