@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from oplog.api.inspecting import explain, report, runs, status
     from oplog.api.maintaining import keygen, maintain, prune, repair, verify
     from oplog.api.querying import Operation, diff, history, open_log, sql
+    from oplog.api.recording import record, replay_recording
     from oplog.api.replaying import replay, rewind, undo
     from oplog.api.resetting import reset
     from oplog.api.syncing import sync
@@ -37,8 +38,10 @@ __all__ = [
     "maintain",
     "open_log",
     "prune",
+    "record",
     "repair",
     "replay",
+    "replay_recording",
     "report",
     "reset",
     "rewind",
@@ -55,6 +58,7 @@ _MODULES = {
     "oplog.api.inspecting": ["explain", "report", "runs", "status"],
     "oplog.api.maintaining": ["keygen", "maintain", "prune", "repair", "verify"],
     "oplog.api.querying": ["Operation", "diff", "history", "open_log", "sql"],
+    "oplog.api.recording": ["record", "replay_recording"],
     "oplog.api.replaying": ["replay", "rewind", "undo"],
     "oplog.api.resetting": ["reset"],
     "oplog.api.syncing": ["sync"],

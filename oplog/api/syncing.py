@@ -26,6 +26,7 @@ def sync(
     retain: Literal["all", "none"] = "all",
     resync: bool = False,
     approve_resync: Callable[[str], bool] = lambda warning: False,
+    max_records: int | None = None,
     quiet: bool = False,
 ) -> Result:
     """Runs `source`, or else the project's `connector.py`, with the log and the state in the project's `files/`.
@@ -34,6 +35,7 @@ def sync(
     file's content. `destination_file` names a destination file whatever its suffix.
     `configuration` is a dict, or a file's path from the project. `state` is used in place of the state file's.
     A `resync` that would mark rows from elsewhere as deleted goes on only if `approve_resync` agrees to the warning.
+    With `max_records`, the source is stopped once it has emitted that many rows, and those are loaded.
     Bad arguments and a project that is in use raise `OplogError`. A sync that fails returns a result that says so.
     """
     return launch(
@@ -49,5 +51,6 @@ def sync(
         retain=retain,
         resync=resync,
         approve_resync=approve_resync,
+        max_records=max_records,
         quiet=quiet,
     )

@@ -49,7 +49,12 @@ of_a_sync = _together(
         "--resync", is_flag=True, help="Fetch everything again, and mark the rows that do not come as deleted."
     ),
     click.option(
-        "--yes", "-y", "yes", is_flag=True, help="Do not ask before a re-sync that touches rows from elsewhere."
+        "--yes", "-y", "yes", is_flag=True, help="Do not ask before a re-sync, or before replacing a recording."
+    ),
+    click.option("--quiet", "-q", is_flag=True, help="Print only what fails the command, on standard error."),
+    click.option("--json", "as_json", is_flag=True, help="Print the result in JSON, and the rest on standard error."),
+    click.option(
+        "--fail-on", metavar="KIND", multiple=True, help="Exit with 1 on a finding of this kind, or on any. Repeatable."
     ),
 )
 

@@ -2,36 +2,89 @@
 
 import gc
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 import click
+from click.core import ParameterSource
 
 from oplog import api
 from oplog.cli import options
 from oplog.run.loader_start import started_early
 
 
-def sync_and_exit(project: str, yes: bool, **settings: Any) -> NoReturn:
+def sync_and_exit(project: str, yes: bool, as_json: bool, fail_on: tuple[str, ...], **settings: Any) -> NoReturn:
     def approve_resync(warning: str) -> bool:
         if not yes:
             options.confirm(f"{warning} Go on?")
         return True
 
     with started_early(Path(project).resolve()):
-        gc.disable()
-        sync, _ = api.sync, api.Sink  # Each name is imported on first use.
-        # What we have imported stays to the end, so the collector need not look at it again, even on the way out.
-        gc.freeze()
-        gc.enable()
-        sys.exit(sync(project=project, approve_resync=approve_resync, **settings).exit_status)
+        with _importing():
+            from oplog.cli.verdict import run_and_exit
+
+            sync, _ = api.sync, api.Sink
+        work = partial(sync, project=project, approve_resync=approve_resync, **settings)
+        run_and_exit(work, as_json=as_json, quiet=settings["quiet"], fail_on=fail_on)
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Around the first use of names in `api`, which imports them."""
+    gc.disable()
+    yield
+    # What we have imported stays to the end, so the collector need not look at it again, even on the way out.
+    gc.freeze()
+    gc.enable()
 
 
 @click.command("debug")
 @options.of_a_sync
-def debug(**settings: Any) -> None:
-    """Run a connector into files/warehouse.db."""
+@click.option("--max-records", type=click.IntRange(1), metavar="N", help="Stop at the Nth row, and load those rows.")
+@click.option("--record", metavar="NAME", help="Save the source's answers and the result in recordings/NAME/.")
+@click.option("--replay", metavar="NAME", help="Run on that recording, with no source, and compare the result.")
+@click.option("--approve", is_flag=True, help="With --replay: accept the new result.")
+def debug(record: str | None, replay: str | None, approve: bool, **settings: Any) -> None:
+    """Run a connector into files/warehouse.db, or record or replay it."""
+    if record is not None and replay is not None:
+        raise click.UsageError("give either --record or --replay, not both")
+    if approve and replay is None:
+        raise click.UsageError("--approve accepts the result of a replay, so it needs --replay NAME")
+    if record is not None:
+        _record_and_exit(record, **_without(settings, "--record", "resync", "retain"))
+    if replay is not None:
+        fixed = "resync", "retain", "state_file", "naming", "max_records"
+        _replay_and_exit(replay, approve=approve, **_without(settings, "--replay", *fixed))
     sync_and_exit(**settings)
+
+
+def _without(settings: dict[str, Any], option: str, *names: str) -> dict[str, Any]:
+    context = click.get_current_context()
+    for parameter in context.command.params:
+        if parameter.name in names and context.get_parameter_source(parameter.name) != ParameterSource.DEFAULT:
+            raise click.UsageError(f"{parameter.opts[0]} has no meaning with {option}; leave it out")
+    return {name: value for name, value in settings.items() if name not in names}
+
+
+def _record_and_exit(name: str, yes: bool, as_json: bool, fail_on: tuple[str, ...], **settings: Any) -> NoReturn:
+    from oplog.cli.verdict import run_and_exit
+    from oplog.recording.folder import Recording
+
+    is_replacing = Recording.named(Path(settings["project"]), name).manifest_file.exists()
+    if is_replacing and not yes and sys.stdin and sys.stdin.isatty():
+        options.confirm(f"There is a recording {name} already. Replace it?")
+    run_and_exit(partial(api.record, name, **settings), as_json=as_json, quiet=settings["quiet"], fail_on=fail_on)
+
+
+def _replay_and_exit(name: str, yes: bool, as_json: bool, fail_on: tuple[str, ...], **settings: Any) -> NoReturn:
+    with _importing():
+        from oplog.cli.verdict import run_and_exit
+
+        work = partial(api.replay_recording, name, **settings)
+    run_and_exit(work, as_json=as_json, quiet=settings["quiet"], fail_on=fail_on)
 
 
 @click.command("run")

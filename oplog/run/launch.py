@@ -6,11 +6,13 @@ from typing import Any, Literal
 
 from oplog.errors import OplogError
 from oplog.log.cipher import key_from_environment
+from oplog.masking import Mask
 from oplog.model import PathText, State
 from oplog.run.console import Console
 from oplog.run.destinations import catalog_from, destination_from
 from oplog.run.inputs import checked_configuration, checked_state, naming_named, project_configuration, project_state
 from oplog.run.isolation import their_packages
+from oplog.run.project_settings import ProjectSettings, project_settings
 from oplog.run.result import Result
 from oplog.run.run import RunSettings, execute
 from oplog.run.summary import summary
@@ -34,10 +36,17 @@ def launch(
     retain: Literal["all", "none"] = "all",
     resync: bool = False,
     approve_resync: Callable[[str], bool] = lambda warning: False,
+    max_records: int | None = None,
     quiet: bool = False,
+    own_settings: ProjectSettings | None = None,
 ) -> Result:
-    """The arguments are those of `oplog.api.sync`."""
+    """The arguments are those of `oplog.api.sync`. `own_settings` stand in for those in the project's folder."""
     folder = Project(project)
+    accept = (own_settings or project_settings(folder.folder)).accept
+    if max_records is not None:
+        from oplog.run.stopping import Stop
+
+        source = Stop(max_records).around(source)
     if retain not in ("all", "none"):
         raise OplogError(f"retain must be 'all' or 'none', not {retain!r}.")
     console = Console(is_quiet=quiet)
@@ -66,6 +75,9 @@ def launch(
         to=destination_file_named(destination_file if to is None else to),
     )
     result = execute(_InItsOwnPackages(source), settings, console)
+    result.mask = Mask(values)
+    result.accepted_findings = [finding for finding in result.findings if any(own.covers(finding) for own in accept)]
+    result.findings = [finding for finding in result.findings if finding not in result.accepted_findings]
     console.print("\n".join(summary(result)))
     return result
 

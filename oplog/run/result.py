@@ -7,6 +7,7 @@ from signal import Signals
 from typing import TYPE_CHECKING
 
 from oplog.log.records import Counts, Finding, Outcome
+from oplog.masking import Mask
 from oplog.model import State
 from oplog.run.isolation import our_packages
 from oplog.signals import exit_status_after
@@ -42,6 +43,10 @@ class Result:
     elapsed_seconds: float = 0.0
     ended_early: bool = False
     signal: Signals = Signals.SIGINT  # What interrupted it, if anything did.
+    # Those that the project's pyproject.toml accepts. They are not among `findings`.
+    accepted_findings: list[Finding] = field(default_factory=list)
+    # Hides the run's secrets, as in `mask.state(state)`.
+    mask: Mask = field(default_factory=lambda: Mask({}), repr=False, compare=False)
 
     @property
     def succeeded(self) -> bool:

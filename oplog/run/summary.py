@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from oplog.run.result import Result
-from oplog.words import shell_command, size_text
+from oplog.words import counted, shell_command, size_text
 from replay.findings.tally import finding_lines
 
 _FINDINGS_SHOWN_MAX = 8
@@ -25,6 +25,14 @@ def summary(result: Result) -> Iterator[str]:
     if result.findings:
         yield from ("", "Findings:")
         yield from (f"  {line}" for line in finding_lines(result.findings, _FINDINGS_SHOWN_MAX))
+    if result.accepted_findings:
+        yield f"Left out: {counted(len(result.accepted_findings), 'finding')} that pyproject.toml accepts."
+    if result.ended_early and result.succeeded:
+        rows = counted(result.counts.rows, "row")
+        yield from (
+            "",
+            f"Stopped at {rows}, as --max-records asks. The state is that of the connector's last checkpoint.",
+        )
     if result.run is not None:
         yield from ("", *_resources(result))
     yield from ("", *_block(result))

@@ -11,18 +11,25 @@ from typing import TYPE_CHECKING, Any
 from oplog import api
 from oplog.model import DELETED, SYNCED, State
 from oplog.run.console import Console
+from oplog.run.isolation import our_packages
 from oplog.run.result import Result
 from oplog.sdk.connector import ConnectorSource
-from oplog.sdk.project import connector_of, import_connector
+from oplog.sdk.project import connector_of, fresh_source, import_connector
 from oplog.testing.resuming import FailingAfter, first_difference
 
 if TYPE_CHECKING:
     from oplog.api.querying import Operation
+    from oplog.recording.folder import Recording
+    from oplog.recording.playing import Stage
 
 
 @dataclass
 class Synced(Result):
     """A run's result, with short ways to its rows and operations."""
+
+    @classmethod
+    def of(cls, result: Result) -> "Synced":
+        return cls(**{field.name: getattr(result, field.name) for field in fields(result)})
 
     def rows(self, table: str, *, deleted: bool = False) -> list[dict[str, Any]]:
         """A table's live rows, or its deleted ones, as they are now: in key order, without those two system columns."""
@@ -51,6 +58,7 @@ class TemporaryProject:
         self.module: ModuleType = (
             imported if imported and is_imported else import_connector(connector_folder, Console(), {})
         )
+        self._unpatched = dict(vars(self.module))
 
     def sync(
         self,
@@ -62,41 +70,116 @@ class TemporaryProject:
     ) -> Synced:
         """Runs one sync, and fails the test unless it `succeeds` or fails as that says."""
         __tracebackhide__ = True
-        result = api.sync(
-            self._source(), project=self.folder, configuration=configuration or {}, state=state, naming=naming
-        )
+        patches = self._patches()
+        result = self._sync_in(self.folder, self._source(), configuration, state=state, naming=naming)
+        self._unpatched |= {name: value for name, value in vars(self.module).items() if name not in patches}
         assert result.succeeded == succeeds, f"the sync {result.outcome}\n{result.traceback or result.error}"
-        return Synced(**{field.name: getattr(result, field.name) for field in fields(result)})
+        return Synced.of(result)
+
+    def replay(self, name: str) -> Synced:
+        """Runs the connector on this recording, and fails the test unless the result is the approved one."""
+        __tracebackhide__ = True
+        with our_packages():
+            from oplog.recording.replay import replay
+
+            replayed = replay(*self._stage(name), configuration={}, approve=False, quiet=False)
+        result = replayed.result
+        assert result.succeeded, f"the replay of {name} {result.outcome}\n{result.traceback or result.error}"
+        assert not replayed.differs, "\n".join(replayed.lines())
+        return Synced.of(result)
 
     def check_resumable(
-        self, configuration: Mapping[str, str] | None = None, *, before_each: Callable[[], object] = lambda: None
+        self,
+        configuration: Mapping[str, str] | None = None,
+        *,
+        recording: str | None = None,
+        before_each: Callable[[], object] = lambda: None,
     ) -> None:
         """Fails a first sync right after each checkpoint in turn, resumes it, and compares with an unbroken sync.
 
         This catches a cursor that is saved before its rows. `before_each` can rewind mocks that have a memory.
+        With a `recording`, that is the source, and gives the configuration and the first state.
         """
         __tracebackhide__ = True
 
-        def sync_in(folder: Path, source: api.Source) -> Result:
+        def sync_in(folder: Path, failing_after: int = 0) -> tuple[Result, bool]:
+            """Also tells whether the sync asked for more than the recording has."""
+
+            def wrapped(source: api.Source) -> api.Source:
+                return FailingAfter(source, failing_after) if failing_after else source
+
+            is_first = not folder.exists()
             folder.mkdir(exist_ok=True)
             before_each()
-            return api.sync(source, project=folder, configuration=configuration or {}, quiet=True)
+            if recording is None:
+                return self._sync_in(folder, wrapped(self._source()), configuration, quiet=True), False
+            with our_packages():
+                from oplog.recording.playing import play_part
 
-        unbroken = sync_in(self.folder / f"check-{next(self._checks)}", self._source())
+                return play_part(*self._stage(recording, folder), wrapped, is_first=is_first)
+
+        unbroken, _ = sync_in(self._new_folder())
         assert unbroken.succeeded, f"the unbroken sync failed\n{unbroken.traceback or unbroken.error}"
         assert unbroken.counts.checkpoints, "the connector makes no checkpoint, so there is nothing to resume from"
-        expected = unbroken.tables()
+        expected, varying = unbroken.tables(), self._varying_columns(recording)
         for checkpoint in range(1, unbroken.counts.checkpoints + 1):
-            folder = self.folder / f"check-{next(self._checks)}"
-            broken = sync_in(folder, FailingAfter(self._source(), checkpoint))
+            folder = self._new_folder()
+            broken, _ = sync_in(folder, failing_after=checkpoint)
             story = f"after failing at checkpoint {checkpoint}, and resuming from the state {broken.state}"
             assert broken.counts.checkpoints == checkpoint, (
                 f"a sync ended before checkpoint {checkpoint}: {broken.error}"
             )
-            resumed = sync_in(folder, self._source())
-            assert resumed.succeeded, f"{story}, the sync failed\n{resumed.traceback or resumed.error}"
-            difference = first_difference(expected, resumed.tables())
+            resumed, is_unrecorded = sync_in(folder)
+            assert resumed.succeeded or is_unrecorded, f"{story}, the sync failed\n{resumed.traceback or resumed.error}"
+            difference = first_difference(expected, resumed.tables(), varying)
+            # After the last checkpoint, a sync asks for news that no recording has. That is fine if no row is missing.
+            assert not (difference and is_unrecorded), (
+                f"{story}, {difference}, and the sync asks for what the recording lacks. Either the cursor is saved "
+                f"before its rows, or a resumed sync asks in another way, which only a mock can answer.\n"
+                f"{resumed.error}"
+            )
             assert not difference, f"{story}, {difference}. Is the cursor saved before its rows are emitted?"
+
+    def _sync_in(
+        self, folder: Path, source: api.Source, configuration: Mapping[str, str] | None, **options: Any
+    ) -> Result:
+        with our_packages():
+            from oplog.run.launch import launch
+            from oplog.run.project_settings import project_settings
+
+            settings = project_settings(self._connector_folder)
+            return launch(source, project=folder, configuration=configuration or {}, own_settings=settings, **options)
+
+    def _stage(self, name: str, folder: Path | None = None) -> "tuple[Stage, Recording]":
+        from oplog.recording.folder import Recording
+        from oplog.recording.playing import Stage
+        from oplog.run.project_settings import project_settings
+
+        own, patches = self._connector_folder, self._patches()
+        stage = Stage(
+            lambda quiet: fresh_source(own, Console(is_quiet=quiet), patches),
+            folder or self._new_folder(),
+            project_settings(own),
+        )
+        stage.folder.mkdir(exist_ok=True)
+        return stage, Recording.named(own, name)
+
+    def _varying_columns(self, recording: str | None) -> dict[str, list[str]]:
+        if recording is None:
+            return {}
+        with our_packages():
+            from oplog.recording.folder import Recording
+
+        tables = Recording.named(self._connector_folder, recording).approved().tables
+        return {name: table.varying for name, table in tables.items()}
+
+    def _patches(self) -> dict[str, object]:
+        """What the test has put into `module`. A replay imports the connector afresh, and puts these in again."""
+        attributes = vars(self.module).items()
+        return {name: value for name, value in attributes if self._unpatched.get(name, self) is not value}
+
+    def _new_folder(self) -> Path:
+        return self.folder / f"check-{next(self._checks)}"
 
     def _source(self) -> ConnectorSource:
         return ConnectorSource(connector_of(self.module), self._connector_folder, Console())

@@ -45,16 +45,20 @@ class _FailingSink:
         return getattr(self._sink, name)
 
 
-def first_difference(expected: Mapping[str, "pa.Table"], found: Mapping[str, "pa.Table"]) -> str | None:
+def first_difference(
+    expected: Mapping[str, "pa.Table"], found: Mapping[str, "pa.Table"], varying: Mapping[str, Sequence[str]]
+) -> str | None:
+    """`varying` has the columns of each table that are not compared."""
     if expected.keys() != found.keys():
         return f"the tables are {sorted(found)}, not {sorted(expected)}"
     for name in expected:
-        wanted, got = _rows(expected[name]), _rows(found[name])
+        wanted, got = (_rows(side[name], varying.get(name, ())) for side in (expected, found))
         for problem, rows in (("lacks", wanted - got), ("has a surplus of", got - wanted)):
             if rows:
                 return f"{name} {problem} {counted(len(rows), 'row')}, such as {dict(min(rows, key=repr))}"
     return None
 
 
-def _rows(table: "pa.Table") -> set[tuple[tuple[str, Any], ...]]:
-    return {tuple(sorted(row.items())) for row in table.drop_columns([SYNCED]).to_pylist()}
+def _rows(table: "pa.Table", ignored: Sequence[str]) -> set[tuple[tuple[str, Any], ...]]:
+    compared = table.select([name for name in table.column_names if name != SYNCED and name not in ignored])
+    return {tuple(sorted(row.items())) for row in compared.to_pylist()}

@@ -1,0 +1,82 @@
+"""How a command that runs a connector ends: what `--quiet` and `--json` print, and the exit status."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import click
+
+from oplog.cli import output
+from oplog.log.records import Finding
+from oplog.run.console import printable
+from oplog.run.result import Result
+from oplog.words import counted
+from replay.findings.tally import MESSAGES, finding_lines
+
+if TYPE_CHECKING:
+    from oplog.recording.record import Recorded
+    from oplog.recording.replay import Replayed
+
+_THREADS_WAIT_SECONDS = 1
+
+
+def run_and_exit(
+    work: "Callable[[], Result | Recorded | Replayed]", *, as_json: bool, quiet: bool, fail_on: Sequence[str]
+) -> NoReturn:
+    if unknown := [kind for kind in fail_on if kind not in (*MESSAGES, "any")]:
+        raise click.UsageError(f"--fail-on does not know {unknown[0]!r}. Give any, or one of: {', '.join(MESSAGES)}")
+    with output.answer(as_json) as show:
+        done = work()
+        result = done if isinstance(done, Result) else done.result
+        failing = [finding for finding in result.findings if finding.kind in fail_on or "any" in fail_on]
+        status = done.exit_status or int(bool(failing))
+        for line in _complaints(done, result, failing, quiet):
+            click.echo(printable(line), err=True)
+        if as_json:
+            show(_as_json(done, result) | {"failed_on": failing, "exit_status": status}, ())
+    if result.ended_early or (done is not result and not result.succeeded):
+        _leave_stuck_threads(status)
+    sys.exit(status)
+
+
+def _complaints(
+    done: "Result | Recorded | Replayed", result: Result, failing: list[Finding], quiet: bool
+) -> Iterator[str]:
+    """A quiet command has printed nothing so far, but a failure must say why."""
+    if quiet and result.error:
+        yield result.traceback if result.error in result.traceback else f"Error: {result.error}"
+    if quiet and done.exit_status and not isinstance(done, Result):
+        yield from done.lines()
+    if failing:
+        yield f"Error: {counted(len(failing), 'finding')} that --fail-on names:"
+        for finding, line in zip(failing, finding_lines(failing, len(failing)), strict=False):
+            yield f"  {finding.kind} in {line}"
+        yield "Mend the connector, or accept a finding under [tool.oplog] in pyproject.toml."
+
+
+def _as_json(done: "Result | Recorded | Replayed", result: Result) -> dict[str, Any]:
+    answer = {field.name: getattr(result, field.name) for field in fields(result) if field.name != "mask"}
+    answer |= {
+        "succeeded": result.succeeded,
+        "destination": result.destination.label,
+        "state": result.mask.state(result.state),
+    }
+    if done is not result:
+        answer["recording"] = {
+            field.name: getattr(done, field.name) for field in fields(done) if field.name != "result"
+        }
+    return answer
+
+
+def _leave_stuck_threads(status: int) -> None:
+    """A stopped connector's workers may wait for ever on its main thread, and Python would wait for them."""
+    for thread in threading.enumerate():
+        if not thread.daemon and thread is not threading.current_thread():
+            thread.join(_THREADS_WAIT_SECONDS)
+            if thread.is_alive():
+                sys.stdout.flush()
+                sys.stderr.flush()
+                os._exit(status)

@@ -1,0 +1,180 @@
+"""`--record`: runs the connector against its source, saves the answers, and proves that they replay."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from pathlib import Path
+
+from oplog.errors import OplogError
+from oplog.model import Naming, State
+from oplog.recording.answers import answers_in, line_of
+from oplog.recording.approving import EARLY_SECONDS, Outcome, write_approved
+from oplog.recording.clock import local_zone
+from oplog.recording.folder import (
+    Approved,
+    Manifest,
+    Recording,
+    draft_of,
+    is_deployed,
+    keep_out_of_git,
+    replace,
+    write_json,
+)
+from oplog.recording.playing import Stage, play, recording_into
+from oplog.recording.questions import Fields
+from oplog.recording.recorder import Recorder
+from oplog.recording.replay import not_compared
+from oplog.recording.secrets import Secrets, secrets_of
+from oplog.recording.tables import differing_columns
+from oplog.run.result import Result
+from oplog.run.stopping import Stop
+from oplog.words import counted, shell_command
+
+
+@dataclass
+class Recorded:
+    """`result` is that of the live run. Unless `is_saved`, an earlier recording of that name is as it was."""
+
+    result: Result
+    folder: Path
+    is_saved: bool = False
+    answers: int = 0
+    # The configuration fields that the recording holds as they are. The others have stand-ins.
+    kept: list[str] = field(default_factory=list)
+    not_compared: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    is_deployed: bool = False
+
+    @property
+    def exit_status(self) -> int:
+        return self.result.exit_status
+
+    def lines(self) -> Iterator[str]:
+        if not self.is_saved:
+            yield "Nothing was recorded, since the run did not succeed."
+            return
+        folder = os.path.relpath(self.folder) if self.folder.is_relative_to(Path.cwd()) else str(self.folder)
+        yield f"Recorded {counted(self.answers, 'answer')} and the result in {folder}, and checked that they replay."
+        if self.kept:
+            yield f"These configuration fields were taken for settings, and saved as they are: {', '.join(self.kept)}."
+        if self.not_compared:
+            yield f"These differ from run to run, and will not be compared exactly: {', '.join(self.not_compared)}."
+        yield from (f"WARNING: {warning}" for warning in self.warnings)
+        if self.is_deployed:
+            yield "WARNING: it holds the source's rows, and `fivetran deploy` would package it. Add it to .gitignore."
+        else:
+            yield "Secrets were replaced, but it holds the source's rows. So only you can read it, git ignores it, and"
+            yield f"`fivetran deploy` leaves it out. To commit it: {shell_command('git', 'add', '-f', folder)}"
+
+
+def record(
+    stage: Stage,
+    recording: Recording,
+    *,
+    configuration: dict[str, str],
+    state: State,
+    naming: Naming | None,
+    rows_max: int | None,
+    quiet: bool,
+) -> Recorded:
+    recording.require_replaceable()
+    secrets, stop = secrets_of(configuration, stage.settings), Stop(rows_max)
+    secrets.find_in_value(state)
+    stage.clear()
+    with (
+        draft_of(recording.folder, stage.folder) as folder,
+        closing(Recorder(secrets, stop, folder.parent)) as recorder,
+    ):
+        with stage.new_source(quiet) as source, recording_into(recorder):
+            result = stage.sync(stop.around(source), configuration, state, naming, quiet=quiet)
+        recorded = Recorded(result, recording.folder)
+        if not recorded.result.succeeded:
+            return recorded
+        secrets.find_in_value(recorded.result.state)
+        draft = Recording(folder)
+        recorded.answers = recorder.write(draft.answers)
+        saved = secrets.replaced_in_configuration(configuration)
+        manifest = Manifest(
+            started=datetime.fromtimestamp(recorder.started, timezone.utc),
+            seconds=recorder.seconds(),
+            zone=local_zone(),
+            naming=naming,
+            rows_max=rows_max if stop.is_limit_reached else None,
+            configuration=saved,
+            hidden=[name for name in saved if saved[name] != configuration[name]],
+            environment=secrets.in_the_environment(),
+            state=secrets.replaced_in_value(state),
+        )
+        write_json(draft.manifest_file, manifest)
+        recorded.kept = [name for name in saved if name not in manifest.hidden]
+        if manifest.rows_max and recorder.has_seen_threads:
+            recorded.warnings.append(
+                "threads may decide which rows come before the limit. If replays differ, record without --max-records."
+            )
+        _prove(stage, draft, manifest, secrets, recorded)
+        # A user who has removed the file has chosen to let git see the recording.
+        if not recording.manifest_file.exists() or (recording.folder / ".gitignore").exists():
+            keep_out_of_git(folder)
+        replace(recording.folder, folder)
+    recorded.is_saved, recorded.is_deployed = True, is_deployed(recording)
+    return recorded
+
+
+def _prove(stage: Stage, draft: Recording, manifest: Manifest, secrets: Secrets, recorded: Recorded) -> None:
+    """The approved result is a replay's and not the live run's, since that one was made with the real secrets."""
+    live = Outcome(stage, recorded.result.state)
+    learned: dict[int, Fields] = {}
+    result, _ = play(stage, draft, manifest, quiet=True, early_seconds=EARLY_SECONDS, learned=learned)
+    early = Outcome(stage, _alike(result, recorded).state)
+    note_patterns(draft.answers, learned)
+    result, _ = play(stage, draft, manifest, quiet=True)
+    last = Outcome(stage, _alike(result, recorded).state)
+    draft.approved_folder.mkdir()
+    approved = write_approved(draft.approved_folder, stage, manifest, early, last, secrets)
+    recorded.not_compared = not_compared(approved)
+    if unlike := list(_unlike_the_live_run(live, last, approved)):
+        recorded.warnings.append(
+            f"these replay with other values than the live run gave, as happens where a secret was replaced: "
+            f"{', '.join(unlike)}."
+        )
+
+
+def _alike(result: Result, recorded: Recorded) -> Result:
+    if result.outcome == "interrupted":
+        raise KeyboardInterrupt
+    if not result.succeeded:
+        problem = f"it does not replay: {result.traceback or result.error}"
+    elif result.counts.rows != recorded.result.counts.rows:
+        problem = (
+            f"its replay emits {counted(result.counts.rows, 'row')}, and the live run emitted "
+            f"{recorded.result.counts.rows:,}. A replay does not run an action's body, so an action must return its "
+            "rows and not emit them."
+        )
+    else:
+        return result
+    raise OplogError(
+        f"the recording was not saved, since {problem}\nIf a setting was taken for a secret and replaced, name it "
+        'under [tool.oplog] in pyproject.toml: not-secret = ["its_name"].'
+    )
+
+
+def note_patterns(answers: Path, learned: dict[int, Fields]) -> None:
+    """This also rids the recording of what was computed from a secret, such as a signature."""
+    if not learned:
+        return
+    with (rewritten := answers.with_suffix(".new")).open("wb") as file:
+        for offset, answer in answers_in(answers):
+            answer.varying = learned.get(offset, {})
+            answer.fields = {name: text for name, text in answer.fields.items() if name not in answer.varying}
+            file.write(line_of(answer))
+    rewritten.replace(answers)
+
+
+def _unlike_the_live_run(live: Outcome, last: Outcome, approved: Approved) -> Iterator[str]:
+    for name, sums in live.sums.items():
+        varying = approved.tables[name].varying if name in approved.tables else []
+        yield from (
+            f"{name}.{column}" for column in differing_columns(sums, last.sums.get(name)) if column not in varying
+        )

@@ -1,0 +1,269 @@
+"""Notes what the source answers during a live run, and afterwards writes it down without its secrets."""
+
+import tempfile
+import threading
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from io import BytesIO
+from itertools import count
+from pathlib import Path
+from typing import Any, Literal
+
+import urllib3
+from msgspec import UNSET
+
+from oplog.recording.actions import Call
+from oplog.recording.answers import Answer, Response, answer_at, line_of
+from oplog.recording.questions import Question, Request, question_of_call, question_of_request
+from oplog.recording.secrets import Secrets
+from oplog.recording.values import Unrecordable, to_json
+from oplog.run.stopping import Stop
+from oplog.words import size_text
+
+BODY_BYTES_MAX = 256 << 20
+# A replay makes its own framing.
+_UNSAVED_HEADERS = ("connection", "keep-alive", "transfer-encoding")
+
+# A replay does not run an action's body, so what happens in there needs no recording.
+_is_inside_an_action: ContextVar[bool] = ContextVar("is_inside_an_action", default=False)
+
+
+class Exchange:
+    """A request on its way. The client's hook adds the response as the connector reads it, and then ends it."""
+
+    def __init__(self, recorder: "Recorder", turn: int, question: Question, is_kept: bool) -> None:
+        self.response: Response | None = None
+        self.body = bytearray()
+        self.is_open = True
+        self._recorder = recorder
+        self._turn = turn
+        self._question = question
+        self._is_kept = is_kept
+        self._at = 0.0
+
+    def begin_response(self, status: int, reason: str, headers: list[tuple[str, str]]) -> None:
+        saved = [f"{name}: {value}" for name, value in headers if name.lower() not in _UNSAVED_HEADERS]
+        self.response, self._at = Response(status, reason, saved), self._recorder.seconds()
+
+    def add(self, chunk: bytes) -> None:
+        if len(self.body) + len(chunk) <= BODY_BYTES_MAX:
+            self.body += chunk
+        elif self._is_kept:
+            self._recorder.stop.fail(
+                f"a response to {self._question.subject} is past the {size_text(BODY_BYTES_MAX)} that a recording "
+                "takes. Record less of it, with --max-records."
+            )
+
+    @contextmanager
+    def noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.end("broken", error)
+            raise
+
+    def end(self, rest: Literal["", "broken", "unread"] = "", error: Exception | None = None) -> None:
+        """Only the first call counts."""
+        self.is_open = False
+        if not self._recorder.forget(self):
+            return
+        answer = Answer(*self._question, at=self._at or self._recorder.seconds(), response=self.response)
+        if self.response:
+            self.response.rest = rest
+            self.response.set_body(_decompressed(self.response, bytes(self.body)))
+            self.body = bytearray()
+        if error:
+            answer.raised = to_json(error)
+        self._recorder.note(self._turn, answer, is_kept=self._is_kept)
+
+
+class Recorder:
+    """Safe to call from any thread. Until `write`, the answers wait in a file that has no name."""
+
+    def __init__(self, secrets: Secrets, stop: Stop, scratch: Path) -> None:
+        self.stop = stop
+        self.started = time.time()
+        self.has_seen_threads = False
+        self._secrets = secrets
+        # The garbage collector may end a response while this thread is noting another.
+        self._lock = threading.RLock()
+        self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
+        self._offsets: dict[int, int] = {}
+        self._turns = count(1)
+        self._open: dict[Exchange, Callable[[], None]] = {}
+
+    def seconds(self) -> float:
+        return round(time.time() - self.started, 6)
+
+    def begin(self, request: Request) -> Exchange:
+        self.stop.check()
+        exchange = Exchange(self, next(self._turns), question_of_request(request), not _is_inside_an_action.get())
+        with self._lock:
+            self._secrets.find_in_headers(((_text(n), _text(v)) for n, v in request.headers.items()), are_sent=True)
+            self._open[exchange] = lambda: exchange.end("unread") if exchange.response else None
+        return exchange
+
+    def at_the_end(self, exchange: Exchange, end: Callable[[], None]) -> None:
+        """Sets what ends an exchange whose response is still open when the run is over."""
+        with self._lock:
+            self._open[exchange] = end
+
+    def forget(self, exchange: Exchange) -> bool:
+        with self._lock:
+            return self._open.pop(exchange, None) is not None
+
+    def note(self, turn: int, answer: Answer, *, is_kept: bool = True) -> None:
+        line = line_of(answer)
+        with self._lock:
+            self.has_seen_threads |= self.stop.may_be_ahead_of_the_limit
+            self._find_secrets(answer)
+            if is_kept and not self._file.closed:
+                self._file.write(line)
+                self._offsets[turn] = self._file.tell() - len(line)
+
+    def call(self, call: Call) -> Any:
+        if _is_inside_an_action.get():
+            return call.make()
+        turn, answer = self._ask(call)
+        with self._noting_errors(turn, answer):
+            result = call.make()
+        return self._answer(call, turn, answer, result)
+
+    async def call_async(self, call: Call) -> Any:
+        if _is_inside_an_action.get():
+            return await call.make()
+        turn, answer = self._ask(call)
+        with self._noting_errors(turn, answer):
+            result = await call.make()
+        return self._answer(call, turn, answer, result)
+
+    def write(self, path: Path) -> int:
+        """Returns the number of questions. Only now are all secrets known, since some show only by their use."""
+        for end in list(self._open.values()):
+            end()
+        questions = 0
+        with self._lock, self._file, path.open("wb") as target:
+            self._open.clear()
+            for _, offset in sorted(self._offsets.items()):
+                answer = answer_at(self._file, offset)
+                questions += bool(answer.subject)
+                target.write(line_of(self._without_secrets(answer)))
+        return questions
+
+    def close(self) -> None:
+        with self._lock:
+            self._file.close()
+
+    def _ask(self, call: Call) -> tuple[int, Answer]:
+        self.stop.check()
+        arguments = to_json(call.arguments(), is_lenient=True)
+        with self._lock:
+            self._secrets.find_in_value(arguments)
+        return next(self._turns), Answer(*question_of_call(call))
+
+    def _answer(self, call: Call, turn: int, answer: Answer, result: Any) -> Any:
+        if isinstance(result, Iterator) and not hasattr(result, "read"):
+            answer.generator, result = turn, self._relayed(call, turn, result)
+        elif isinstance(result, AsyncIterator):
+            answer.generator, answer.is_async, result = turn, True, self._relayed_async(call, turn, result)
+        else:
+            answer.returned = self._as_json(call, result)
+        answer.at = self.seconds()
+        self.note(turn, answer)
+        return result
+
+    def _relayed(self, call: Call, number: int, items: Iterator[Any]) -> Generator[Any, None, Any]:
+        try:
+            while True:
+                self.stop.check()
+                turn, step = next(self._turns), Answer(generator=number)
+                with self._noting_errors(turn, step):
+                    try:
+                        item = next(items)
+                    except StopIteration as end:
+                        self._note_step(turn, Answer(generator=number, returned=self._as_json(call, end.value)))
+                        return end.value
+                self._note_step(turn, Answer(generator=number, yielded=self._as_json(call, item)))
+                yield item
+        finally:
+            if isinstance(items, Generator):
+                items.close()
+
+    async def _relayed_async(self, call: Call, number: int, items: AsyncIterator[Any]) -> AsyncGenerator[Any, None]:
+        while True:
+            self.stop.check()
+            turn, step = next(self._turns), Answer(generator=number)
+            with self._noting_errors(turn, step):
+                try:
+                    item = await anext(items)
+                except StopAsyncIteration:
+                    self._note_step(turn, Answer(generator=number, returned=None))
+                    return
+            self._note_step(turn, Answer(generator=number, yielded=self._as_json(call, item)))
+            yield item
+
+    def _note_step(self, turn: int, step: Answer) -> None:
+        step.at = self.seconds()
+        self.note(turn, step)
+
+    @contextmanager
+    def _noting_errors(self, turn: int, answer: Answer) -> Iterator[None]:
+        """Around an action's own code."""
+        inside = _is_inside_an_action.set(True)
+        try:
+            yield
+        except Exception as error:
+            answer.raised = to_json(error)
+            self._note_step(turn, answer)
+            raise
+        finally:
+            _is_inside_an_action.reset(inside)
+
+    def _as_json(self, call: Call, value: object) -> Any:
+        try:
+            return to_json(value)
+        except (Unrecordable, RecursionError) as error:
+            self.stop.fail(f"the result of the action {call.name} is not plain data: {error}. Return dicts or lists.")
+
+    def _find_secrets(self, answer: Answer) -> None:
+        self._secrets.find_in_value(answer.fields)
+        for value in (answer.returned, answer.yielded, answer.raised):
+            # The plain text that `get_token` returns has no other name.
+            self._secrets.find_in_value(value, answer.subject if isinstance(value, str) else "")
+        if answer.response:
+            self._secrets.find_in_headers(answer.response.header_pairs(), are_sent=False)
+            self._secrets.find_in_text(answer.response.body.decode(errors="replace"))
+
+    def _without_secrets(self, answer: Answer) -> Answer:
+        replaced = self._secrets.replaced_in_value
+        if not answer.subject.startswith("action "):
+            answer.subject = replaced(answer.subject)
+        for name in ("fields", "returned", "yielded", "raised"):
+            if (value := getattr(answer, name)) is not UNSET:
+                setattr(answer, name, replaced(value))
+        if response := answer.response:
+            response.reason = replaced(response.reason)
+            response.headers = [
+                f"{name}: {self._secrets.replaced_in_header(name, value)}" for name, value in response.header_pairs()
+            ]
+            response.set_body(replaced(response.body.decode(errors="surrogateescape")).encode(errors="surrogateescape"))
+        return answer
+
+
+def _decompressed(response: Response, body: bytes) -> bytes:
+    """A compressed body could be neither read nor searched for secrets. One that is damaged is left out."""
+    headers = {name.lower(): value for name, value in response.header_pairs()}
+    if not (encoding := headers.get("content-encoding")):
+        return body
+    reader = urllib3.HTTPResponse(BytesIO(body), {"content-encoding": encoding}, preload_content=False)
+    plain = bytearray()
+    with suppress(urllib3.exceptions.DecodeError):
+        for chunk in reader.stream(decode_content=True):
+            plain += chunk
+    return bytes(plain)
+
+
+def _text(value: object) -> str:
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)

@@ -1,0 +1,222 @@
+"""A replay's tables: saved as the approved ones, summed up, or compared with the approved ones."""
+
+import glob
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import duckdb
+import pyarrow as pa
+
+from oplog import model
+from oplog.errors import OplogError
+from oplog.model import DELETED, ROW_BYTES_MAX, SYNCED, ColumnType, TableName
+from oplog.recording.folder import ApprovedTable
+from replay.fold.workspace import Workspace
+from replay.load.narration import describe_reshaping
+from replay.postmortem.comparison import TableDifference, compare_rows
+from state.scratch import scratch_folder
+from writers import sql
+from writers.duckdb.spelling import DATABASE, OWN_SCHEMA, qualified, sql_type
+from writers.duckdb.tables import Tables
+from writers.protocol import Shape
+from writers.spool import Spool
+from writers.sql import identifier, literal
+
+_MEMORY_LIMIT = "700MB"
+_ROWS_LISTED_MAX = 20
+# What rows are told apart by, when their key varies or has changed.
+_CONTENT = "_content"
+
+
+class Sums(NamedTuple):
+    """Two tables have the same sum for a column if it holds the same values, and in `by_key`, under the same keys."""
+
+    rows: int
+    columns: dict[str, object]
+    by_key: dict[str, object]
+    key: tuple[str, ...]
+
+
+class _Rows(NamedTuple):
+    """One side of a comparison. Its shape has no system columns."""
+
+    query: str
+    shape: Shape
+
+
+class ResultTables:
+    def __init__(self, warehouse: Path, connection: sql.Connection, scratch: Path) -> None:
+        self._connection = connection
+        self._scratch = scratch
+        self._tables: dict[str, _Rows] = {}
+        connection.execute("set timezone = 'UTC'")
+        if not warehouse.exists():
+            return
+        connection.execute(f"attach {literal(str(warehouse))} as {DATABASE} (read_only)")
+        stored = Tables(connection, is_new=False)
+        for name in sorted(stored.names):
+            if name.schema != OWN_SCHEMA and (shape := stored.shape(name)):
+                columns = {column: kind for column, kind in shape.columns.items() if column not in (SYNCED, DELETED)}
+                query = f"(from {qualified(name)} where not {DELETED})"
+                self._tables[str(name)] = _Rows(query, Shape(columns, shape.key))
+
+    def sums(self) -> dict[str, Sums]:
+        found = {}
+        for name, (query, shape) in self._tables.items():
+            sums = [_sum_of([*key, column]) for key in ((), shape.key) for column in shape.columns]
+            rows, *values = self._values(f"select count(*), {', '.join(sums)} from {query}")
+            plain, by_key = values[: len(shape.columns)], values[len(shape.columns) :]
+            found[name] = Sums(
+                rows,
+                dict(zip(shape.columns, plain, strict=True)),
+                dict(zip(shape.columns, by_key, strict=True)),
+                shape.key,
+            )
+        return found
+
+    def save(self, name: str, folder: Path, varying: Sequence[str]) -> ApprovedTable:
+        """One row to a line, in key order, so that a change to the file shows the rows that changed."""
+        query, shape = self._tables[name]
+        path = folder / f"{quote(name, safe='')}.jsonl"
+        if steady := [column for column in shape.columns if column not in varying]:
+            values = ", ".join(f"{_saved(column, shape.columns[column])} as {identifier(column)}" for column in steady)
+            order = ", ".join(
+                f"t.{identifier(column)}" for column in (shape.key if set(shape.key) <= set(steady) else steady)
+            )
+            self._connection.execute(
+                f"copy (select {values} from {query} t order by {order}) to {literal(str(path))} (format json)"
+            )
+        else:
+            path.write_bytes(b"")
+        types = {column: str(kind) for column, kind in shape.columns.items()}
+        return ApprovedTable(path.name, list(shape.key), types, list(varying))
+
+    def differences(self, folder: Path, approved: Mapping[str, ApprovedTable]) -> list[TableDifference]:
+        found = []
+        for name in sorted(approved.keys() | self._tables.keys()):
+            table = approved.get(name)
+            try:
+                old = _approved_rows(folder, table) if table else None
+                found.append(self._difference(name, old, self._tables.get(name), table.varying if table else []))
+            except (duckdb.InvalidInputException, duckdb.ConversionException, KeyError, ValueError) as error:
+                raise OplogError(
+                    f"cannot read the approved table {name} in {folder}: {str(error).splitlines()[0]}. "
+                    "Restore its files, or replay with --approve."
+                ) from None
+        return [difference for difference in found if difference.size]
+
+    def _difference(self, name: str, old: _Rows | None, new: _Rows | None, varying: Sequence[str]) -> TableDifference:
+        difference = TableDifference(name, list(_reshaping(name, old and old.shape, new and new.shape)))
+        sides = [side for side in (old, new) if side]
+        columns: dict[str, ColumnType] = {}
+        for column, kind in (pair for side in sides for pair in side.shape.columns.items() if pair[0] not in varying):
+            columns[column] = kind if columns.get(column, kind) == kind else model.STRING
+        if not columns or (old and set(old.shape.columns) <= set(varying)):
+            return difference
+        if not difference.schema_changes:
+            # Most replays change nothing, and this finds that out in one pass and with no memory.
+            before, after = (
+                self._values(f"select count(*), {_sum_of(list(columns))} from {side.query}") for side in sides
+            )
+            if before == after:
+                return difference
+        key = sides[0].shape.key
+        if set(key) != set(sides[-1].shape.key) or not set(key) <= columns.keys():
+            key = ()
+        shape = Shape(
+            columns | {DELETED: model.BOOLEAN} | ({} if key else {_CONTENT: model.STRING}), key or (_CONTENT,)
+        )
+        spools = [self._spool(side, columns, shape) for side in (old, new)]
+        with closing(Workspace(self._scratch)) as workspace:
+            compare_rows(workspace, difference, shape, spools[0], spools[1], _ROWS_LISTED_MAX)
+        for row in difference.rows:
+            row.key.pop(_CONTENT, None)
+        return difference
+
+    def _spool(self, side: _Rows | None, columns: Mapping[str, ColumnType], shape: Shape) -> Spool:
+        batches: Iterator[pa.RecordBatch] = iter(())
+        if side:
+            values = ", ".join(
+                f"{identifier(column) if column in side.shape.columns else 'null'}::{_plain_type(kind)} as c{place}"
+                for place, (column, kind) in enumerate(columns.items())
+            )
+            query = f"select *, false from (select {values} from {side.query})"
+            if _CONTENT in shape.key:
+                content = f"md5(json_array({', '.join(f'c{place}::varchar' for place in range(len(columns)))}))"
+                query = f"select *, {content} || row_number() over (partition by {content}) from ({query})"
+            batches = sql.batches(self._connection, query, shape.arrow_schema)
+        return Spool(shape.arrow_schema, self._scratch, batches)
+
+    def _values(self, query: str) -> tuple[Any, ...]:
+        return self._connection.sql(query).fetchall()[0]
+
+
+@contextmanager
+def result_tables(warehouse: Path) -> Iterator[ResultTables]:
+    with scratch_folder() as scratch, closing(sql.connect(scratch, _MEMORY_LIMIT)) as connection:
+        yield ResultTables(warehouse, connection, scratch)
+
+
+def differing_columns(first: Sums, second: Sums | None) -> list[str]:
+    if second is None or first.rows != second.rows:
+        return list(first.columns)
+    is_key_alike = all(first.columns[column] == second.columns.get(column) for column in first.key)
+    own, other = (first.by_key, second.by_key) if is_key_alike else (first.columns, second.columns)
+    return [column for column in own if own[column] != other.get(column)]
+
+
+def _approved_rows(folder: Path, table: ApprovedTable) -> _Rows:
+    columns = {column: ColumnType.parse(kind) for column, kind in table.columns.items()}
+    steady = {column: kind for column, kind in columns.items() if column not in table.varying}
+    in_file = ", ".join(
+        f"{literal(column)}: '{'VARCHAR' if _is_saved_as_text(kind) else _plain_type(kind)}'"
+        for column, kind in steady.items()
+    )
+    values = ", ".join(f"{_restored(column, kind)} as {identifier(column)}" for column, kind in steady.items())
+    path = folder / table.file
+    # The reader takes buffers of this size, so it is no larger than a row of this file can be.
+    row_bytes_max = min(max(path.stat().st_size, 1 << 20), 2 * ROW_BYTES_MAX)
+    file = f"""read_json({literal(glob.escape(str(path)))}, columns = {{{in_file}}}, format = 'newline_delimited',
+        hive_partitioning = false, maximum_object_size = {row_bytes_max})"""
+    return _Rows(f"(select {values} from {file})", Shape(columns, tuple(table.key)))
+
+
+def _is_saved_as_text(kind: ColumnType) -> bool:
+    """As a JSON number, a decimal would be rounded."""
+    return kind.is_decimal or kind == model.BINARY
+
+
+def _saved(column: str, kind: ColumnType) -> str:
+    if kind == model.BINARY:
+        return f"to_base64({identifier(column)})"
+    return f"{identifier(column)}::varchar" if kind.is_decimal or kind == model.JSON else identifier(column)
+
+
+def _restored(column: str, kind: ColumnType) -> str:
+    return (
+        f"from_base64({identifier(column)})" if kind == model.BINARY else f"{identifier(column)}::{_plain_type(kind)}"
+    )
+
+
+def _plain_type(kind: ColumnType) -> str:
+    return sql_type(model.STRING if kind == model.JSON else kind)
+
+
+def _sum_of(columns: Sequence[str]) -> str:
+    """The order of the rows makes no difference to it."""
+    return f"sum(hash(hash({', '.join(map(identifier, columns))})))"
+
+
+def _reshaping(name: str, old: Shape | None, new: Shape | None) -> Iterator[str]:
+    if new is None:
+        yield f"dropped table {name}"
+        return
+    # A new version of a connector may also narrow a column, or leave one out.
+    for line in describe_reshaping(TableName(*name.split(".", 1)), old, new):
+        yield line.replace("widened column", "changed column", 1)
+    yield from (
+        f"removed column {column} from {name}" for column in (old.columns if old else ()) if column not in new.columns
+    )

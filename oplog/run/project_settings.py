@@ -1,0 +1,49 @@
+"""The table `[tool.oplog]` in a connector's `pyproject.toml`."""
+
+import re
+from pathlib import Path
+
+import msgspec
+
+from oplog.errors import OplogError
+from oplog.log.records import Finding
+from replay.findings.tally import MESSAGES
+
+
+class Accepted(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Findings that the author knows of. With no table or no column, it covers them all."""
+
+    kind: str
+    table: str | None = None
+    column: str | None = None
+
+    def covers(self, finding: Finding) -> bool:
+        is_table = self.table is None or f".{finding.table}".lower().endswith(f".{self.table}".lower())
+        is_column = self.column is None or self.column.lower() == (finding.column or "").lower()
+        return self.kind == finding.kind and is_table and is_column
+
+
+class ProjectSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="kebab"):
+    """`secret` and `not_secret` name configuration fields, where a recording would judge them wrongly."""
+
+    accept: tuple[Accepted, ...] = ()
+    secret: tuple[str, ...] = ()
+    not_secret: tuple[str, ...] = ()
+
+
+def project_settings(folder: Path) -> ProjectSettings:
+    """A file that has no word for us is not parsed, so it can neither slow a run nor stop it."""
+    path = folder / "pyproject.toml"
+    text = path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
+    if not re.search(r"""tool["']?\s*\.\s*["']?oplog|^\s*oplog\s*[.=]""", text, re.M):
+        return ProjectSettings()
+    try:
+        settings = msgspec.convert(msgspec.toml.decode(text).get("tool", {}).get("oplog", {}), ProjectSettings)
+    except msgspec.DecodeError as error:
+        raise OplogError(f"cannot use [tool.oplog] in {path}: {error}. Mend it, and try again.") from None
+    for accepted in settings.accept:
+        if accepted.kind not in MESSAGES:
+            raise OplogError(
+                f"{path} accepts the finding {accepted.kind!r}, which is not known. Use one of: {', '.join(MESSAGES)}."
+            )
+    return settings

@@ -1,0 +1,180 @@
+"""Stops a source from outside: at a number of rows, or with a failure. A plain run uses none of this."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NoReturn, cast
+
+from oplog.errors import OplogError, SyncStopped
+from oplog.model import Declaration, RowOperation, State
+from oplog.sink.source import Source
+
+if TYPE_CHECKING:
+    from oplog.sink.sink import Sink
+
+# How long a stopped source has to end by itself, before its waits are interrupted.
+_GRACE_SECONDS = 2.0
+# How long a worker waits for the other threads to emit one more row.
+_PROGRESS_SECONDS = 1.0
+
+
+class Stop:
+    """Once it has happened, it is raised from every operation and every `check`, in every thread."""
+
+    def __init__(self, rows_max: int | None = None) -> None:
+        if rows_max is not None and (type(rows_max) is not int or rows_max < 1):
+            raise OplogError(f"max_records must be a whole number from 1, not {rows_max!r}.")
+        self.rows_max = rows_max
+        self.rows = 0
+        self.is_limit_reached = False
+        self._message = ""
+        self._happened = threading.Event()
+        self._sink: Sink | None = None
+        self._source_thread = threading.current_thread()
+
+    @property
+    def may_be_ahead_of_the_limit(self) -> bool:
+        """True in a worker thread, which may fetch more than the limit will let through."""
+        return self.rows_max is not None and threading.current_thread() is not self._source_thread
+
+    def around(self, source: Source) -> Source:
+        return _StoppableSource(source, self)
+
+    def check(self) -> None:
+        if self._message:
+            raise SyncStopped(self._message)
+
+    def fail(self, message: str) -> NoReturn:
+        self.check()
+        self._message = message
+        self._happened.set()
+        if self._sink:
+            self._sink.error(message)
+        raise SyncStopped(message)
+
+    def count(self, rows: int) -> None:
+        self.rows += rows
+        if self._sink and self.rows == self.rows_max:
+            self.is_limit_reached = not self._message
+            self._message = self._message or f"stopped at {self.rows:,} rows"
+            self._happened.set()
+            self._sink.end_early()
+
+    def wait_for_the_limit(self) -> None:
+        """A worker that is ahead waits while the other threads go on emitting, since they may yet reach the limit."""
+        rows = -1
+        while self.may_be_ahead_of_the_limit and rows != self.rows:
+            rows = self.rows
+            self._happened.wait(_PROGRESS_SECONDS)
+            self.check()
+
+    @contextmanager
+    def watching(self, sink: "Sink | None") -> Iterator[None]:
+        """Around a call of the source. Whatever the source makes of the stop, the stop is what comes out."""
+        self._sink = sink
+        try:
+            with _threads_ending_quietly(), _interrupting_waits(self._happened, self.check):
+                yield
+        except Exception:
+            self.check()
+            raise
+        self.check()
+
+
+class _StoppableSource:
+    def __init__(self, source: Source, stop: Stop) -> None:
+        self._source = source
+        self._stop = stop
+
+    def schema(self, configuration: dict[str, str]) -> Sequence[Declaration]:
+        with self._stop.watching(None):
+            return self._source.schema(configuration)
+
+    def update(self, configuration: dict[str, str], state: State, sink: "Sink") -> None:
+        counting = cast("Sink", _CountingSink(sink, self._stop)) if self._stop.rows_max else sink
+        with self._stop.watching(sink):
+            self._source.update(configuration, state, counting)
+
+
+class _CountingSink:
+    """Rows pass one at a time, so that the count is exact across threads. A refused row does not count."""
+
+    def __init__(self, sink: "Sink", stop: Stop) -> None:
+        self._sink = sink
+        self._stop = stop
+        self._lock = threading.RLock()
+
+    def emit(self, operation: RowOperation, table: str, row: Any, schema: str | None, file: Any) -> None:
+        with self._lock:
+            self._sink.emit(operation, table, row, schema, file)
+            self._stop.count(1)
+
+    def upsert(self, table: str, data: Any, *, schema: str | None = None, file: Any = None) -> None:
+        self.emit("upsert", table, data, schema, file)
+
+    def update(self, table: str, modified: Any, *, schema: str | None = None, file: Any = None) -> None:
+        self.emit("update", table, modified, schema, file)
+
+    def delete(self, table: str, keys: Any, *, schema: str | None = None) -> None:
+        self.emit("delete", table, keys, schema, None)
+
+    def upsert_many(self, table: str, data: Any, *, schema: str | None = None) -> None:
+        from oplog.sink.dataframes import first_rows
+
+        assert self._stop.rows_max
+        with self._lock:
+            try:
+                rows, count = first_rows(data, self._stop.rows_max - self._stop.rows)
+            except Exception:
+                self._sink.upsert_many(table, data, schema=schema)  # It refuses the data too, and logs that.
+                raise
+            self._sink.upsert_many(table, rows, schema=schema)
+            self._stop.count(count)
+
+    def checkpoint(self, state: State) -> None:
+        with self._lock:
+            self._sink.checkpoint(state)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._sink, name)
+
+
+@contextmanager
+def _threads_ending_quietly() -> Iterator[None]:
+    """Python would print a traceback for each thread that the stop ends."""
+    previous = threading.excepthook
+    threading.excepthook = lambda ended: None if ended.exc_type is SyncStopped else previous(ended)
+    try:
+        yield
+    finally:
+        threading.excepthook = previous
+
+
+@contextmanager
+def _interrupting_waits(happened: threading.Event, raise_the_stop: Callable[[], None]) -> Iterator[None]:
+    """The main thread may be waiting on a queue for workers that the stop has ended. Only a signal can wake it."""
+    if not hasattr(signal, "SIGURG") or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    done, main = threading.Event(), threading.get_ident()
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        if not done.is_set() and frame and not frame.f_globals.get("__name__", "").startswith(("oplog.", "contextlib")):
+            raise_the_stop()
+
+    def watch() -> None:
+        has_happened = False
+        while not done.wait(_GRACE_SECONDS / 2):
+            if has_happened:
+                signal.pthread_kill(main, signal.SIGURG)
+            has_happened = happened.is_set()
+
+    previous = signal.signal(signal.SIGURG, handle)
+    threading.Thread(target=watch, name="oplog-stop", daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+        signal.signal(signal.SIGURG, previous or signal.SIG_DFL)

@@ -1,0 +1,155 @@
+"""No secret reaches a recording, and the connector still replays."""
+
+import base64
+import gzip
+import hashlib
+import json
+import os
+from urllib.parse import quote
+
+import pytest
+import requests
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from oplog.recording.actions import action
+from oplog.recording.secrets import Secrets, secrets_of
+from oplog.run.project_settings import ProjectSettings
+
+
+def part(value):
+    return base64.urlsafe_b64encode(json.dumps(value).encode()).decode().rstrip("=")
+
+
+def test_configured_secrets_wherever_they_are_sent(tape, server):
+    server.routes["/echo"] = lambda call: {"you sent": [call.path, call.body.decode(), call.headers["Authorization"]]}
+    configuration = {"url": server.url, "api_key": "k3y/with+odd=chars", "password": "hunter2", "tenant": "s3cr3tv4lue"}
+
+    def run(url, api_key, password, tenant):
+        signature = hashlib.md5(api_key.encode()).hexdigest()
+        requests.get(f"{url}/pages", params={"k": api_key, "check": signature})
+        return requests.post(f"{url}/echo?t={tenant}", json={"p": password}, auth=("me", password)).status_code
+
+    assert tape.record(run, **configuration) == 200
+    tape.learn(run)
+    assert tape.replay(run) == 200
+    derived = [hashlib.md5(b"k3y/with+odd=chars").hexdigest(), base64.b64encode(b"me:hunter2").decode()]
+    assert [secret for secret in ["k3y", "hunter2", "s3cr3t", *derived] if secret in tape.text] == []
+
+
+def test_what_the_source_issues(tape, server):
+    web_token = ".".join([part({"alg": "HS256"}), part({"exp": 1900000000, "sub": "ISSUED"}), "ISSUEDsignature"])
+    link = f"{server.url}/pages?X-Amz-Credential=ISSUED1%2F2027&X-Amz-Signature=ISSUED2abc&sig={quote('ISSUED3+/=')}"
+    issued = {"access_token": "ISSUED4/a", "refreshToken": "ISSUED5-b", "t": "ISSUED6-c", "w": web_token, "link": link}
+    body = json.dumps(issued | {"next_page_token": "cursor-12345"}).replace("/", "\\/").replace("&", "\\u0026")
+    server.routes |= {
+        "/login": lambda call: call.send(
+            gzip.compress(body.encode()),
+            Content_Encoding="gzip",
+            Set_Cookie="s=ISSUED7-d; Path=/",
+            X_Auth_Token="ISSUED8-e",
+        ),
+        "/soap": lambda call: b"<r><sessionId>ISSUED9!f</sessionId></r>",
+        "/moved": lambda call: call.send(b"", 302, Location="/pages?token=ISSUED10-g"),
+    }
+
+    def run():
+        session = requests.Session()
+        login = session.post(f"{server.url}/login").json()
+        session.get(f"{server.url}/pages", params={"a": login["access_token"]}, headers={"X-Odd": login["t"]})
+        found = [session.get(url).status_code for url in (login["link"], f"{server.url}/soap", f"{server.url}/moved")]
+        return (
+            found,
+            json.loads(base64.urlsafe_b64decode(login["w"].split(".")[1] + "=="))["exp"],
+            list(session.cookies.keys()),
+        )
+
+    assert tape.same(run, server) == ([200, 200, 200], 1900000000, ["s"])
+    assert "ISSUED" not in tape.text and web_token.split(".")[1] not in tape.text
+    assert "cursor-12345" in tape.text
+
+
+def test_secrets_that_pass_through_actions(tape, server, monkeypatch):
+    monkeypatch.setenv("SOURCE_API_KEY", "from-SECRET-environment")
+    get_token = action("get_token")(lambda: "first-SECRET")
+    log_in = action("log_in")(lambda password: ("second-SECRET", b"second-SECRET"))
+
+    @action
+    def fetch(ticket, key):
+        return requests.get(f"{server.url}/pages", headers={"Authorization": f"Bearer {ticket}", "X-Api-Key": key}).ok
+
+    def run():
+        return bool(get_token()) and fetch(log_in("third-SECRET")[0], os.environ["SOURCE_API_KEY"])
+
+    tape.record(run)
+    monkeypatch.delenv("SOURCE_API_KEY")
+    tape.learn(run)
+    assert tape.replay(run) and "SECRET" not in tape.text
+
+
+def test_a_connector_can_sign_with_the_stand_in_for_its_key(tape, server):
+    form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    pem = ec.generate_private_key(ec.SECP256R1()).private_bytes(*form).decode()
+
+    def run(account):
+        key = serialization.load_pem_private_key(json.loads(account)["private_key"].encode(), None)
+        assertion = key.sign(b"claims", ec.ECDSA(hashes.SHA256())).hex()
+        return requests.post(f"{server.url}/pages", {"assertion": assertion}).ok
+
+    tape.record(run, account=json.dumps({"type": "service_account", "private_key": pem}))
+    tape.learn(run)
+    assert tape.replay(run) and pem.splitlines()[1] not in tape.text
+
+
+def test_settings_stay_and_the_rest_is_hidden():
+    settings = {
+        "base_url": "https://api.example.com/v2",
+        "token_url": "https://login.example.com/oauth2/token",
+        "start_date": "2024-01-01T00:00:00Z",
+        "tables": "orders,line_items",
+        "region": "us-east-1",
+        "zone": "America/New_York",
+        "page_size": "100",
+        "auth_type": "oauth2",
+        "sort_key": "updatedAt",
+        "query": "select * from orders where total > 10",
+    }
+    hidden = {
+        "token": "lowercaseonly",
+        "key": "onlylettersinit",
+        "pin": "4821",
+        "workspace": "9f8e7d6c-1b2a-4c3d-8e9f-0a1b2c3d4e5f",
+        "dsn": "postgres://me:opensesame@db.example.com/shop",
+        "odbc": "Server=db;Uid=me;Pwd=swordfish;",
+        "hook": "https://example.com/hooks/T0a1B2c3D4e5",
+        "nested": '{"client_secret": "innermost", "scope": "read"}',
+        "said_so": "plainword",
+    }
+    configuration = settings | hidden | {"build": "a1b2c3d4e5"}
+    secrets = secrets_of(configuration, ProjectSettings(secret=("said_so",), not_secret=("build",)))
+    saved = secrets.replaced_in_configuration(configuration)
+    assert [name for name in configuration if saved[name] != configuration[name]] == list(hidden)
+    assert saved["pin"].isdigit() and len(saved["workspace"]) == 36 and saved["dsn"].endswith("@db.example.com/shop")
+    assert json.loads(saved["nested"])["scope"] == "read"
+
+
+@pytest.mark.parametrize("password", ["test", "password"])
+def test_a_password_that_is_a_common_word_leaves_names_alone(password):
+    secrets = secrets_of({"password": password}, ProjectSettings())
+    text = f'{{"{password}": "la{password}", "host": "api.{password}.com"}}'
+    assert secrets.replaced(text) == text
+    assert password not in secrets.replaced(f"?p={password}&q=1").replace("hiddenpassword", "")
+
+
+def test_short_tokens_are_hidden_and_ordinary_columns_are_not(tape, server):
+    row = {"session": "afternoon", "signature": "Kind regards", "author": "a1b2c3d4e5", "key": "PROJ-1234"}
+    server.routes["/login"] = lambda call: call.send({"access_token": "tok-1", "row": row}, Set_Cookie="s=zzz")
+    tape.record(lambda: requests.get(f"{server.url}/login"))
+    assert "tok-1" not in tape.text and "zzz" not in tape.text and json.dumps(row) in tape.text
+
+
+def test_a_token_in_every_row():
+    secrets, rows = Secrets(), [{"api_token": f"tok-{number:05}-SECRET"} for number in range(2000)]
+    secrets.find_in_text(text := json.dumps(rows))
+    replaced = [row["api_token"] for row in json.loads(secrets.replaced(text))]
+    assert len(set(replaced)) == len(rows) and "SECRET" not in str(replaced)
