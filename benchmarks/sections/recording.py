@@ -1,0 +1,78 @@
+"""Replaying a recording, beside a tenth of it, and beside a sync of the same rows with no HTTP."""
+
+import json
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from benchmarks import workloads
+from benchmarks.checks import check_users
+from benchmarks.figures import Figure
+from benchmarks.measure import WAREHOUSE, Bench, Timing, sync, timed
+
+PAGE_ROWS = 100
+
+
+def measure(bench: Bench) -> Iterator[Figure]:
+    many = bench.size(10_000, 50)
+    few, row = many // 10, workloads.imported("users").row
+    bodies = [json.dumps([row(page * PAGE_ROWS + i) for i in range(PAGE_ROWS)]).encode() for page in range(many)]
+    projects = {pages: bench.folder(f"{pages}-pages") for pages in (few, many)}
+    with _serving(bodies) as url:
+        for pages, project in projects.items():
+            sync(project, "paged", ("debug", "--record", "all"), url=url, pages=pages)
+    (plain := bench.folder("plain")).joinpath("pages.jsonl").write_bytes(b"\n".join(bodies))
+
+    def one_round() -> dict[str, Timing]:
+        shutil.rmtree(plain / "files", ignore_errors=True)
+        timings = {"few": _replay(projects[few], few), "many": _replay(projects[many], many)}
+        timings["plain"] = sync(plain, "paged")
+        check_users(plain / WAREHOUSE, many * PAGE_ROWS)
+        return timings
+
+    took = bench.medians(one_round)
+    what = f"`--replay` of {many:,} pages"
+    yield Figure(what, took["many"], f"{few:,} pages", took["few"], ratio_max=13)
+    yield Figure(what, took["many"], "a sync of the same rows with no HTTP", took["plain"], ratio_max=1.5)
+    # The loader's memory grows with its table in any sync, so the connector's process is the one that tells.
+    peaks = [_connectors_peak_mb(took[name]) for name in ("many", "few")]
+    yield Figure(f"The connector's process in {what}", peaks[0], f"{few:,} pages", peaks[1], "MB", ratio_max=1.2)
+
+
+def _replay(project: Path, pages: int) -> Timing:
+    """The server is stopped by now, and the command fails unless the tables are the approved ones."""
+    timing = timed(project, "oplog", "debug", "--replay", "all")
+    check_users(project / ".replays/all" / WAREHOUSE, pages * PAGE_ROWS)
+    return timing
+
+
+def _connectors_peak_mb(timing: Timing) -> float:
+    return float(timing.output.partition("connector's process: ")[2].partition(" MB")[0])
+
+
+@contextmanager
+def _serving(bodies: list[bytes]) -> Iterator[str]:
+    class Page(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
+        def do_GET(self) -> None:
+            body = bodies[int(self.path.partition("page=")[2])]
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *arguments: object, **options: object) -> None:
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Page) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/users"
+        finally:
+            server.shutdown()
