@@ -1,18 +1,21 @@
 """Names a destination without opening it. Light to import, since the connector's process does so."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from oplog.disk import Disk
+from oplog.errors import OplogError
+from writers.upkeep import TableUpkeep
 
 if TYPE_CHECKING:
     from writers.protocol import Writer
 
 
 class Destination(Struct, frozen=True, tag=True):
-    """Each kind answers all of these for itself. None has a default, since a wrong one would leak rows or secrets."""
+    """Each kind answers all of these for itself. No property has a default, since a wrong one would leak."""
 
     @property
     def label(self) -> str:
@@ -45,3 +48,7 @@ class Destination(Struct, frozen=True, tag=True):
         It is created if need be. With `read_only` nothing is created or changed, and one that is missing is an error.
         """
         raise NotImplementedError
+
+    def maintain(self, scratch: Path, age_seconds: float | None) -> Iterator[TableUpkeep]:
+        """Does the upkeep that this kind needs, a table at a time. Most kinds look after themselves."""
+        raise OplogError(f"{self.label} is not Iceberg, so it needs no upkeep. Give iceberg:DIR or a .json file.")

@@ -4,7 +4,6 @@ import os
 import re
 import time
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,9 +24,8 @@ from replay.upkeep.repair import Repair, RepairPlan
 from replay.upkeep.retention import PrunePlan
 from state.project import Project
 from state.scratch import scratch_folder
-from writers.destinations import AnyDestination
-from writers.duckdb.destination import DuckDBFile
-from writers.iceberg.destination import LocalIceberg, RestCatalog
+from writers.destination import Destination
+from writers.upkeep import TableUpkeep
 
 if TYPE_CHECKING:
     from replay.postmortem.audit import Audit
@@ -124,41 +122,28 @@ def seconds_in(age: str) -> float:
     return float(match[1]) * _SECONDS[match[2]]
 
 
-if TYPE_CHECKING:
-    from writers.iceberg.upkeep import TableUpkeep
-
-
 def maintain(
     to: PathText | None = None,
     *,
     project: PathText = ".",
-    older_than: str = "5d",
-    on_table: Callable[["TableUpkeep"], None] = lambda table: None,
-) -> "list[TableUpkeep]":
-    """Compacts each table in full, expires snapshots `older_than` an age, and deletes the files that only they used.
+    older_than: str | None = None,
+    on_table: Callable[[TableUpkeep], None] = lambda table: None,
+) -> list[TableUpkeep]:
+    """Compacts each table in full, expires snapshots `older_than` an age, and deletes the files that nothing uses.
 
+    The age is by default the table's own, or else five days. What a table's settings keep for longer is kept.
     `to` is `iceberg:DIR` or a destination file, by default the project's `destination.json`. No log is needed.
     """
-    from writers.iceberg import upkeep
-    from writers.iceberg.catalog import local
-
-    folder, console, age_seconds = Path(project).resolve(), Console(), seconds_in(older_than)
-    destination: AnyDestination
+    folder, console = Path(project).resolve(), Console()
+    age_seconds = None if older_than is None else seconds_in(older_than)
+    destination: Destination
     if to is None:
         destination = catalog_from(folder / "destination.json", folder, console)
     else:
         destination = destination_from(to, folder, console)
-    if not isinstance(destination, LocalIceberg | RestCatalog):
-        kind = "a DuckDB file" if isinstance(destination, DuckDBFile) else "not Iceberg"
-        raise OplogError(f"{destination.label} is {kind}, so it needs no upkeep. Give iceberg:DIR or a .json file.")
-    if isinstance(destination, LocalIceberg) and not Path(destination.folder, local.CATALOG_FILE).exists():
-        raise OplogError(f"there is no Iceberg catalog in {destination.folder}. Check the path.")
     tables = []
-    with (
-        scratch_folder() as scratch,
-        closing(destination.open("", scratch)) as writer,
-    ):
-        for table in upkeep.maintain(writer, age_seconds):
+    with scratch_folder() as scratch:
+        for table in destination.maintain(scratch, age_seconds):
             tables.append(table)
             on_table(table)
     return tables

@@ -14,6 +14,7 @@ from oplog.printing import difference_lines
 from oplog.words import checkpoint_range, counted, listed, shortened, size_text
 from replay.upkeep.repair import RepairPlan
 from replay.upkeep.retention import PrunePlan
+from writers.upkeep import TableUpkeep
 
 
 @click.command("verify")
@@ -108,7 +109,6 @@ def prune(dry_run: bool, yes: bool, **settings: Any) -> None:
 
 if TYPE_CHECKING:
     from oplog.run.reset import ResetPlan
-    from writers.iceberg.upkeep import TableUpkeep
 
 
 @click.command("maintain")
@@ -116,27 +116,33 @@ if TYPE_CHECKING:
 @click.option(
     "--older-than",
     metavar="AGE",
-    default="5d",
-    show_default=True,
-    help="Expire older snapshots; 0s keeps only the last.",
+    help="Expire older snapshots, unless the table's settings keep them. [default: the table's age, or 5d]",
 )
 @options.project
 @click.option("--json", "as_json", is_flag=True, help="Answer in JSON.")
 def maintain(as_json: bool, **settings: Any) -> None:
-    """Compact Iceberg tables, expire their old snapshots, and delete the files that only those used."""
+    """Compact Iceberg tables, expire their old snapshots, and delete the files that nothing uses."""
     with output.answer(as_json) as show:
         tables = api.maintain(**settings, on_table=lambda table: output.show(False, None, [_upkeep_line(table)]))
         show(tables, [] if tables else ["This destination has no table that oplog wrote."])
     sys.exit(1 if any(table.refusal for table in tables) else 0)
 
 
-def _upkeep_line(table: "TableUpkeep") -> str:
+def _upkeep_line(table: TableUpkeep) -> str:
+    done = [
+        f"from {counted(table.files_before, 'file')} to {table.files_after:,}",
+        f"expired {counted(table.expired_snapshots, 'snapshot')}",
+        f"deleted {counted(table.deleted_files, 'unused file')}",
+    ]
+    if table.leftover_files:
+        done[-1] += f", {table.leftover_files:,} of them left by commits that were cut short"
+    if table.kept_snapshots:
+        done.append(f"the table's settings keep {counted(table.kept_snapshots, 'old snapshot')}")
+    if table.moved_uploads:
+        done.append(f"moved {counted(table.moved_uploads, 'upload')} out of the table's location")
     if table.refusal:
-        return f"{table.table}: left alone: {table.refusal}"
-    return (
-        f"{table.table}: from {counted(table.files_before, 'file')} to {table.files_after:,}; expired "
-        f"{counted(table.expired_snapshots, 'snapshot')}; deleted {counted(table.deleted_files, 'unused file')}"
-    )
+        done.append(f"could not do the rest: {table.refusal}")
+    return f"{table.table}: {'; '.join(done)}"
 
 
 @click.command("keygen")

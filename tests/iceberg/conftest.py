@@ -1,7 +1,9 @@
 from contextlib import closing
+from uuid import uuid4
 
 import pytest
 
+from tests.iceberg import java_lake
 from tests.iceberg.proxy import Proxy
 from tests.iceberg.support import rest
 from writers.iceberg.destination import LocalIceberg
@@ -22,6 +24,12 @@ def iceberg(request, lake):
 def direct(rest_settings):
     """A new namespace in the REST catalog."""
     return rest(rest_settings)
+
+
+@pytest.fixture
+def java_settings():
+    """A destination file's content, for a new namespace in the catalog that runs Iceberg's Java code."""
+    return java_lake.settings() | {"namespace": f"n{uuid4().hex[:12]}"}
 
 
 @pytest.fixture

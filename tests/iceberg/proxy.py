@@ -9,7 +9,7 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from tests.iceberg.server import KEY, SECRET
 from tests.iceberg.signing import signed_headers
@@ -31,6 +31,7 @@ class Fault:
     times: float = 1
     after: int = 0
     is_applied: bool = False
+    kind: str = "Fault"  # The type in its error.
     hits: int = 0
 
     def matches(self, request):
@@ -88,9 +89,12 @@ class Proxy:
         self.has_transactions = False
         self.creates_in_transactions = True
         self.sets_namespace_properties = False
+        self.forwards_everything = False  # For a server that has transactions and namespace properties itself.
+        self.config = {}
         self.new_location = None  # For a new table that asks for none.
         self._properties = defaultdict(dict)
         self._late = []
+        self._reach = {}  # Vended keys reach only their table.
         self._one_at_a_time = threading.Lock()
         self._closing = threading.Event()
         self.catalog, self.s3 = Listener(self._answer_catalog), Listener(self._answer_s3)
@@ -124,7 +128,7 @@ class Proxy:
             if isinstance(fault.answer, str):
                 return None
             # As careless servers do, it quotes credentials.
-            status, content = _error(fault.answer, "Fault", f"for {headers['authorization']} and {self.issued}")
+            status, content = error(fault.answer, fault.kind, f"for {headers['authorization']} and {self.issued}")
         return status, {"retry-after": 0}, b"" if status == 204 else json.dumps(content).encode()
 
     def _fault_for(self, request):
@@ -141,19 +145,25 @@ class Proxy:
         if path.endswith("/tokens"):
             return self._sign_in(dict(parse_qsl(body.decode())))
         if self.tokens is not None and str(headers["authorization"]).removeprefix("Bearer ") not in self.tokens:
-            return _error(401, "NotAuthorizedException", f"{headers['authorization']} is not valid")
+            return error(401, "NotAuthorizedException", f"{headers['authorization']} is not valid")
         if path == "/v1/config":
-            return 200, {"defaults": {}, "overrides": {"prefix": _PREFIX.removeprefix("/v1/")}}
+            return 200, {"defaults": self.config, "overrides": {"prefix": _PREFIX.removeprefix("/v1/")}}
         assert path.startswith(_PREFIX)
-        path, sent = path.removeprefix(_PREFIX), json.loads(body or "null")
-        if path == "/transactions/commit" and self.has_transactions:
+        status, content = self.handle(method, path.removeprefix(_PREFIX), query, json.loads(body or "null"))
+        if content and "config" in content:
+            content |= self._access(content["metadata"]["location"], headers["x-iceberg-access-delegation"])
+        return status, content
+
+    def handle(self, method, path, query, sent):
+        """Gives the status and the JSON for a request that is signed in."""
+        if path == "/transactions/commit" and self.has_transactions and not self.forwards_everything:
             return self._commit_together(sent["table-changes"])
         if path.endswith("/properties") and self.sets_namespace_properties:
             self._properties[path.removesuffix("/properties")] |= sent["updates"]
             return 200, {"updated": list(sent["updates"]), "removed": []}
         if method == "POST" and path.endswith("/tables") and self.new_location:
             sent.setdefault("location", self.new_location)
-        status, content = self._ask(method, path, sent)
+        status, content = self._ask(method, f"{path}?{urlencode(query)}" if method == "DELETE" else path, sent)
         if "properties" in content:
             content["properties"] = (content["properties"] or {}) | self._properties[path]
         if "namespaces" in content:  # Without those of other tests, which would take long to search.
@@ -165,8 +175,6 @@ class Proxy:
                 "identifiers": content["identifiers"][page:][:1],
                 "next-page-token": None if is_last else f"{page + 1}",
             }
-        if "config" in content:
-            content |= self._access(content["metadata"]["location"], headers["x-iceberg-access-delegation"])
         return status, content
 
     def _sign_in(self, form):
@@ -179,11 +187,15 @@ class Proxy:
     def _access(self, location, delegation):
         if delegation != "vended-credentials" or self.vended_seconds is None:
             return {"config": {"s3.endpoint": "http://127.0.0.1:1", "s3.access-key-id": "not-to-be-used"}}
+        config = {"s3.endpoint": self.s3.uri, "s3.path-style-access": "true"}
+        return {"config": config, "storage-credentials": self.vend(location)}
+
+    def vend(self, location):
         keys = {name: self._issue() for name in ("s3.access-key-id", "s3.secret-access-key", "s3.session-token")}
         keys["s3.session-token-expires-at-ms"] = str(int(1000 * (time.time() + self.vended_seconds)))
         self.s3_keys.add(keys["s3.access-key-id"])
-        offers = [{"prefix": location, "config": keys}, {"prefix": "s3://", "config": {"s3.access-key-id": "too-wide"}}]
-        return {"config": {"s3.endpoint": self.s3.uri, "s3.path-style-access": "true"}, "storage-credentials": offers}
+        self._reach[keys["s3.access-key-id"]] = location.removeprefix("s3:/") + "/"
+        return [{"prefix": location, "config": keys}, {"prefix": "s3://", "config": {"s3.access-key-id": "too-wide"}}]
 
     def _issue(self):
         self.issued.append(secrets.token_hex(12))
@@ -195,7 +207,7 @@ class Proxy:
             status, content = self._ask("GET", path)
             required = {requirement["type"]: requirement for requirement in change["requirements"]}
             if "assert-create" in required and not self.creates_in_transactions:
-                return _error(400, "BadRequestException", "a transaction cannot create a table")
+                return error(400, "BadRequestException", "a transaction cannot create a table")
             if "assert-create" in required:
                 holds = status == 404
             else:
@@ -203,7 +215,7 @@ class Proxy:
                     content["metadata"].get("current-snapshot-id") == required["assert-ref-snapshot-id"]["snapshot-id"]
                 )
             if not holds:
-                return _error(409, "CommitFailedException", "a requirement failed")
+                return error(409, "CommitFailedException", "a requirement failed")
         for path, change in zip(paths, changes, strict=True):
             assert self._ask("POST", path, change)[0] == 200
         return 204, None
@@ -216,9 +228,12 @@ class Proxy:
         key = re.search(r"Credential=([^/]*)", str(headers["authorization"]))
         request = f"S3 {method} {path} by {key and key[1]}"
         self.requests.append((request, headers))
-        if self._fault_for(request) or (self.s3_keys is not None and not (key and key[1] in self.s3_keys)):
-            error = f"<Error><Code>AccessDenied</Code><Message>{headers['x-amz-security-token']}</Message></Error>"
-            return 403, {}, b"" if method == "HEAD" else error.encode()
+        is_unknown = self.s3_keys is not None and not (key and key[1] in self.s3_keys)
+        url = urlsplit(path)
+        place = f"{url.path.rstrip('/')}/{dict(parse_qsl(url.query)).get('prefix', '')}"
+        if self._fault_for(request) or is_unknown or not place.startswith(self._reach.get(key and key[1], "")):
+            denial = f"<Error><Code>AccessDenied</Code><Message>{headers['x-amz-security-token']}</Message></Error>"
+            return 403, {}, b"" if method == "HEAD" else denial.encode()
         endpoint, dropped = self.upstream["s3.endpoint"], ("x-amz-security-token", "expect", "transfer-encoding")
         kept = {name.lower(): value for name, value in headers.items() if name.lower() not in dropped}
         signed = signed_headers(method, endpoint + path, KEY, SECRET, body_hash=headers["x-amz-content-sha256"])
@@ -236,5 +251,5 @@ def _forward(uri, method, path, headers, body):
         connection.close()
 
 
-def _error(status, kind, message):
+def error(status, kind, message):
     return status, {"error": {"message": message, "type": kind, "code": status}}

@@ -20,24 +20,62 @@ INSTALLED = Path(os.environ.get("OPLOG_TEST_CATALOG") or Path.home() / ".cache/o
 KEY, SECRET = "testkey", "testsecret"
 PLAIN_BUCKET = "plain"  # The warehouse takes only Iceberg's own files.
 _PROGRAM = INSTALLED / "seaweedfs/bin/weed"
-_START_SECONDS_MAX = 90
+_START_SECONDS_MAX = 200
 _GRPC_OFFSET = 10_000
 _early_start = ThreadPoolExecutor(1)
 
 
 def settings(folder):
     """A destination file's content, less the namespace. The first to ask starts the server, with `folder` for data."""
-    if not _PROGRAM.exists():
-        stop_test = pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip
-        stop_test("this needs a REST catalog: run .ci/install-catalog")
+    require(_PROGRAM.exists(), "this needs a REST catalog: run .ci/install-catalog")
+    return started_once(folder, _start)
+
+
+def started_once(folder, start):
+    """What `start(folder)` returned, in whichever of the test run's processes came first."""
     import fcntl
 
+    folder.mkdir(exist_ok=True)
     with open(folder / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "pid").exists():
-            (folder / "settings.json").write_text(json.dumps(_start(folder)))
-    assert (folder / "settings.json").exists(), f"the server did not start:\n{_log_tail(folder)}"
+        if not (folder / "tried").exists():
+            (folder / "tried").touch()
+            (folder / "settings.json").write_text(json.dumps(start(folder)))
+    assert (folder / "settings.json").exists(), f"a server did not start:\n{log_tails(folder)}"
     return json.loads((folder / "settings.json").read_text())
+
+
+def require(is_installed, message):
+    if not is_installed:
+        (pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip)(message)
+
+
+def launch(folder, name, command, variables):
+    with open(folder / f"{name}.log", "w") as log:
+        process = subprocess.Popen(
+            command, cwd=folder, env=os.environ | variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+        )
+    (folder / f"{name}.pid").write_text(str(process.pid))
+    return process
+
+
+def wait_until(is_ready, process, folder):
+    deadline = time.monotonic() + _START_SECONDS_MAX
+    while not is_ready():
+        assert process.poll() is None and time.monotonic() < deadline, f"a server did not start:\n{log_tails(folder)}"
+        time.sleep(0.2)
+
+
+def settings_for(uri, endpoint):
+    return {
+        "uri": uri,
+        "warehouse": "lake",
+        "s3.region": "us-east-1",
+        "s3.endpoint": endpoint,
+        "s3.force-virtual-addressing": False,
+        "s3.access-key-id": KEY,
+        "s3.secret-access-key": SECRET,
+    }
 
 
 def start_early(folder):
@@ -48,12 +86,13 @@ def start_early(folder):
 
 def stop(folder):
     _early_start.shutdown()
-    with suppress(FileNotFoundError, ProcessLookupError):
-        os.kill(int((folder / "pid").read_text()), signal.SIGKILL)
+    for file in [*folder.glob("*.pid"), *folder.glob("java-lake/*.pid"), *folder.glob("trino/*.pid")]:
+        with suppress(ProcessLookupError):
+            os.kill(int(file.read_text()), signal.SIGKILL)
 
 
 def _start(folder):
-    master, volume, filer, s3, catalog = _free_ports(5)
+    master, volume, filer, s3, catalog = free_ports(5)
     command = [_PROGRAM]
     if (qemu := INSTALLED / "qemu/usr").exists():
         command = [qemu / "bin/qemu-x86_64-static", "-L", qemu / "x86_64-linux-gnu", *command]
@@ -66,32 +105,12 @@ def _start(folder):
         -master.volumeSizeLimitMB=1024 -volume.max=64 -volume.preStopSeconds=0
     """
     variables = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET, "S3TABLES_DEFAULT_BUCKET": "lake"}
-    with open(folder / "server.log", "w") as log:
-        server = subprocess.Popen(
-            [*command, *options.split()],
-            cwd=folder,
-            env=os.environ | variables,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-        )
-    (folder / "pid").write_text(str(server.pid))
+    server = launch(folder, "seaweedfs", [*command, *options.split()], variables)
     uri, endpoint = f"http://127.0.0.1:{catalog}", f"http://127.0.0.1:{s3}"
-    deadline = time.monotonic() + _START_SECONDS_MAX
-    while not _made_warehouse(uri, endpoint):
-        assert server.poll() is None and time.monotonic() < deadline, f"the server did not start:\n{_log_tail(folder)}"
-        time.sleep(0.2)
+    wait_until(lambda: _made_warehouse(uri, endpoint), server, folder)
     url = f"{endpoint}/{PLAIN_BUCKET}"
     requests.put(url, headers=signed_headers("PUT", url, KEY, SECRET), timeout=60).raise_for_status()
-    return {
-        "uri": uri,
-        "warehouse": "lake",
-        "s3.region": "us-east-1",
-        "s3.endpoint": endpoint,
-        "s3.force-virtual-addressing": False,
-        "s3.access-key-id": KEY,
-        "s3.secret-access-key": SECRET,
-    }
+    return settings_for(uri, endpoint)
 
 
 def _made_warehouse(uri, endpoint):
@@ -104,7 +123,7 @@ def _made_warehouse(uri, endpoint):
     return False
 
 
-def _free_ports(count):
+def free_ports(count):
     """Each service also takes a second port, further up. All lie below those that the system hands out."""
     while True:
         ports = random.SystemRandom().sample(range(12_000, 22_000), count)
@@ -114,5 +133,5 @@ def _free_ports(count):
             return ports
 
 
-def _log_tail(folder):
-    return (folder / "server.log").read_text(errors="replace")[-2000:]
+def log_tails(folder):
+    return "\n".join(file.read_text(errors="replace")[-2000:] for file in folder.glob("*.log"))

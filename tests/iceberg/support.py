@@ -1,6 +1,5 @@
 """An Iceberg destination as others see it: through pyiceberg's own catalogs and readers."""
 
-from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -8,8 +7,9 @@ from pyarrow.fs import FileSelector
 from pyiceberg.catalog.rest import RestCatalog as PyicebergRestCatalog
 from pyiceberg.catalog.sql import SqlCatalog
 
-from tests.support.engine import Script
-from writers.iceberg import upkeep
+from replay.load.offers import Offers
+from replay.load.replaying import Replay, ReplaySettings
+from tests.support.engine import Script, open_log
 from writers.iceberg.destination import LocalIceberg, checked_catalog
 
 TWO_TABLES = [{"table": name, "primary_key": ["id"]} for name in ("t", "u")]
@@ -50,18 +50,24 @@ def checkpoints_in(table):
 
 def files_under(table, folder):
     """The locations of the files that lie in one of the table's folders."""
-    location = urlsplit(table.location())
-    path = f"{location.netloc}{location.path}/{folder}"
-    found = table.io.fs_by_scheme(location.scheme or "file", location.netloc).get_file_info(
-        FileSelector(path, True, True)
-    )
-    return {f"{table.location()}/{folder}{file.path.removeprefix(path)}" for file in found if file.is_file}
+    return files_in(table, f"{table.location()}/{folder}")
+
+
+def files_in(table, folder):
+    parts = urlsplit(folder)
+    path, filesystem = parts.netloc + parts.path, table.io.fs_by_scheme(parts.scheme or "file", parts.netloc)
+    found = filesystem.get_file_info(FileSelector(path, allow_not_found=True, recursive=True))
+    return {folder + file.path.removeprefix(path) for file in found if file.is_file}
 
 
 def maintained(destination, scratch, age_seconds=-60):
     """By default every snapshot that can expire does."""
-    with closing(destination.open("", scratch)) as writer:
-        return list(upkeep.maintain(writer, age_seconds))
+    return list(destination.maintain(scratch, age_seconds))
+
+
+def replayed(folder, destination, **settings):
+    settings = ReplaySettings(Offers(destination.label), **settings)
+    return Replay(open_log(folder), destination, settings, lambda *_: None).execute()
 
 
 def pages_of_two_tables(count, fetched=None):

@@ -5,7 +5,6 @@ import math
 import pytest
 import requests
 
-from replay.load.replaying import rebuild
 from tests.iceberg.proxy import COMMIT
 from tests.iceberg.support import (
     TWO_TABLES,
@@ -16,10 +15,11 @@ from tests.iceberg.support import (
     load,
     namespace_of,
     pages_of_two_tables,
+    replayed,
     rest,
     scanned,
 )
-from tests.support.engine import Script, open_log, sync
+from tests.support.engine import Script, pages, sync
 
 COMMIT_TO_U = r"POST .*/tables/u$"
 
@@ -61,16 +61,18 @@ def shorten_the_wait_for(fault, monkeypatch):
     monkeypatch.setattr(requests.Session, "request", impatient)
 
 
-def test_a_refused_commit_leaves_no_files_behind(tmp_path, proxy, proxied, direct):
-    proxy.fail(COMMIT_TO_U, 409, after=1, times=2)
-    assert sync(pages_of_two_tables(2), tmp_path, rest(proxied)).succeeded
-    assert len(files_under(load(direct, "u"), "data")) == len(files_under(load(direct, "t"), "data")) == 3
+def test_a_commit_that_is_refused_for_good_leaves_no_files_behind(tmp_path, proxy, proxied, direct):
+    proxy.fail(COMMIT, 400, after=1, times=math.inf, kind="ValidationException")
+    result = sync(pages(2), tmp_path, rest(proxied))
+    assert "set aside checkpoint 2" in result.output and "another name" not in result.error
+    assert len(files_under(load(direct), "data")) == 1
 
 
-def test_a_checkpoint_is_one_request_where_the_catalog_has_transactions(tmp_path, proxy, proxied, direct):
+def test_a_checkpoint_is_one_commit_where_the_catalog_has_transactions(tmp_path, proxy, proxied, direct):
     proxy.has_transactions, marks = True, []
     sync(pages_of_two_tables(3), tmp_path, rest(proxied), takes_turn=lambda: marks.append(len(proxy.requests)) or True)
-    assert [request for request, _ in proxy.requests[marks[1] :]] == ["POST /v1/the-prefix/transactions/commit"] * 2
+    requests = [request for request, _ in proxy.requests[marks[1] :] if not request.endswith("?snapshots=refs")]
+    assert requests == ["POST /v1/the-prefix/transactions/commit"] * 2
     assert proxy.count(COMMIT) == 3 and has_pages(direct, 3)
 
 
@@ -121,7 +123,7 @@ def test_a_half_made_commit_of_several_checkpoints_is_finished_one_by_one(tmp_pa
 
 
 def test_a_refusal_between_two_tables_does_not_set_the_checkpoint_aside(tmp_path, proxy, proxied, direct):
-    proxy.fail(COMMIT_TO_U, 400, after=1, times=math.inf)
+    proxy.fail(COMMIT_TO_U, 400, after=1, times=math.inf, kind="ValidationException")
     result = sync(pages_of_two_tables(2), tmp_path, rest(proxied))
     assert "cannot take checkpoint 2" in result.error and "set aside" not in result.output
     proxy.faults.clear()
@@ -151,7 +153,7 @@ def test_rows_from_debug_are_neither_missed_nor_published_unasked(tmp_path, dire
     sync(pages_of_two_tables(1), tmp_path)
     result = sync(None, tmp_path, direct)
     assert "not published unasked" in result.error and not catalog_of(direct).list_tables(namespace_of(direct))
-    rebuild(open_log(tmp_path), direct)
+    replayed(tmp_path, direct)
     assert sync(pages_of_two_tables(1), tmp_path, direct).succeeded and has_pages(direct, 2)
 
 

@@ -7,10 +7,18 @@ from pathlib import Path
 
 import pytest
 
-from replay.load.replaying import rebuild
-from tests.iceberg.support import catalog_of, has_pages, load, namespace_of, pages_of_two_tables, rest, scanned
+from tests.iceberg.support import (
+    catalog_of,
+    has_pages,
+    load,
+    namespace_of,
+    pages_of_two_tables,
+    replayed,
+    rest,
+    scanned,
+)
 from tests.support.destinations import comparable
-from tests.support.engine import Script, emits, open_log, sync
+from tests.support.engine import Script, emits, sync
 from writers.iceberg.destination import LocalIceberg
 
 
@@ -71,7 +79,7 @@ def test_two_syncs_at_once_lose_and_double_no_row(lake, projects):
 def test_destinations_with_one_log_and_like_names_are_not_confused(tmp_path, rest_settings, direct):
     neighbour = rest(rest_settings, namespace=f"{namespace_of(direct)}_sales")
     sync(pages_of_two_tables(2), tmp_path, neighbour)
-    assert rebuild(open_log(tmp_path), direct, until=1).checkpoints == 1
+    assert replayed(tmp_path, direct, until=1).checkpoints == 1
     assert has_pages(direct, 1) and set(comparable(direct)) == {"tester.t", "tester.u"}
 
 
@@ -82,7 +90,7 @@ def test_a_position_is_found_in_another_namespace(tmp_path, proxy, proxied, dire
     catalog_of(direct).create_namespace(namespace_of(direct))
     source = Script(lambda sink, _: [sink.upsert("t", {"myId": 1}, schema=schema), sink.checkpoint({"page": 1})], [])
     assert sync(source, tmp_path, rest(proxied), naming=naming).succeeded
-    assert rebuild(open_log(tmp_path), rest(proxied)).checkpoints == 0
+    assert replayed(tmp_path, rest(proxied)).checkpoints == 0
     assert bool(proxy.count(r"GET \S*/namespaces$")) != can_list
     [(name, (columns, _, _))] = comparable(rest(proxied)).items()
     assert (name, *columns) == (
@@ -112,17 +120,17 @@ def test_a_table_that_we_may_not_see_matters_only_when_touched(tmp_path, proxy, 
 
 
 @pytest.mark.parametrize("dropped", ["t", "u"])
-def test_a_dropped_table_starts_afresh_and_the_others_go_on(tmp_path, lake, dropped):
+def test_a_dropped_local_table_is_rebuilt(tmp_path, lake, dropped):
     sync(pages_of_two_tables(2), tmp_path, lake)
     catalog_of(lake).drop_table(("tester", dropped))
     assert sync(pages_of_two_tables(1), tmp_path, lake).succeeded
     for name in ("t", "u"):
-        assert set(scanned(load(lake, name))) == ({0, 3} if name == dropped else {0, 1, 2, 3})
+        assert set(scanned(load(lake, name))) == {0, 1, 2, 3}
 
 
 def test_a_copy_of_a_local_catalog_never_touches_the_original(tmp_path, lake):
     sync(pages_of_two_tables(1), tmp_path, lake)
     copy = LocalIceberg(str(shutil.copytree(lake.folder, tmp_path / "copy")))
     before = set(Path(lake.folder).rglob("*"))
-    assert "moved or copied" in sync(pages_of_two_tables(1), tmp_path, copy).error
+    assert f"renamed, moved or copied from {lake.folder}," in sync(pages_of_two_tables(1), tmp_path, copy).error
     assert set(Path(lake.folder).rglob("*")) == before

@@ -131,7 +131,7 @@ def test_another_writers_delete_file_may_span_data_files(tmp_path, lake, monkeyp
         sink = pa.BufferOutputStream()
         pq.write_table(pa.table({"file_path": locations, "pos": [0, 0]}), sink)
         encoded = parquet.Encoded(sink.getvalue(), {"record_count": 2})
-        location = self._write("data/spanning.parquet", encoded.content)
+        location = self._write_parquet("-spanning", encoded)
         return [manifests.FileEntry.new(DataFileContent.POSITION_DELETES, location, encoded, snapshot)], []
 
     def put(v, *keys):

@@ -165,6 +165,6 @@ def test_the_command_expires_young_snapshots_only_on_request(tmp_path, lake, mon
     assert table["expired_snapshots"] == 1 and len(load(lake).snapshots()) == 1
 
 
-@pytest.mark.parametrize(("to", "message"), [("iceberg:typo", "no Iceberg catalog in"), ("a.db", "is a DuckDB file")])
+@pytest.mark.parametrize(("to", "message"), [("iceberg:typo", "no destination at"), ("a.db", "needs no upkeep")])
 def test_the_command_creates_no_destination(tmp_path, to, message):
     assert message in oplog(tmp_path, "maintain", "--to", to, status=1) and not list(tmp_path.iterdir())

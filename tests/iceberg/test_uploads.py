@@ -1,4 +1,4 @@
-"""Uploaded files land under their table's location."""
+"""Uploaded files land beside their table's location."""
 
 import io
 from contextlib import closing
@@ -11,7 +11,7 @@ from oplog.errors import Unavailable
 from oplog.model import TableName
 from oplog.sink.upload import CHUNK_BYTES, FileUpload
 from tests.iceberg.server import PLAIN_BUCKET
-from tests.iceberg.support import catalog_of, files_under, load, maintained, namespace_of
+from tests.iceberg.support import catalog_of, files_in, load, maintained, namespace_of
 from tests.support.engine import Script, sync
 from writers.iceberg.destination import RestCatalog
 
@@ -38,8 +38,8 @@ def uploading(files):
 def uploads(destination):
     table = load(destination)
     return {
-        file.removeprefix(f"{table.location()}/uploads/"): table.io.new_input(file).open().read()
-        for file in files_under(table, "uploads")
+        file.removeprefix(f"{table.location()}.uploads/"): table.io.new_input(file).open().read()
+        for file in files_in(table, f"{table.location()}.uploads")
     }
 
 

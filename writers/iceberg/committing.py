@@ -1,6 +1,7 @@
 """Sends a change set's drafts to the catalog: all at once, or one by one if the catalog must."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from oplog.errors import Conflict, Unloadable
@@ -42,11 +43,20 @@ class Committing:
                 self._commit_one_by_one()
         except (Conflict, Unloadable) as error:
             for part in self._waiting:
-                part.draft.discard_unless_in(self._catalog)
+                part.draft.discard_if(partial(self._has_not_landed, part.draft.base, error))
             if self._has_begun:  # It is too late to set the checkpoint aside; the caller must look again.
                 raise Conflict(str(error)) from None
             raise
         return shown
+
+    def _has_not_landed(self, base: Table, refusal: Conflict | Unloadable) -> bool:
+        """The position is the proof. Snapshots are none, since Nessie shows only the current one."""
+        now, is_final = self._catalog.load(base.name), isinstance(refusal, Unloadable)
+        if now is None:  # A table that was there may have been renamed, with our commit in it.
+            return base.metadata.is_staged and is_final
+        positions = self._view.positions
+        is_as_it_was = positions.text_in(now) == positions.text_in(base.metadata)
+        return is_as_it_was and (is_final or base.metadata.is_overtaken_by(now))
 
     def _parts(self, drafts: Sequence[Draft]) -> list[_Part]:
         step, changes, parts = self._step, self._changes, {}

@@ -1,6 +1,7 @@
 """Iceberg catalogs as destinations: a local one in a folder, or a REST catalog."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ from oplog.errors import OplogError
 from oplog.model import DEFAULT_SCHEMA
 from writers.destination import Destination
 from writers.iceberg.settings import checked_settings
+from writers.upkeep import TableUpkeep
 
 if TYPE_CHECKING:
     from writers.iceberg.writer import IcebergWriter
@@ -39,13 +41,24 @@ class LocalIceberg(Destination, frozen=True):
         return ()
 
     def open(self, log_id: str, scratch: Path, disk: Disk | None = None, *, read_only: bool = False) -> "IcebergWriter":
-        from writers.iceberg.catalog.local import CATALOG_FILE, LocalCatalog
+        from writers.iceberg.catalog.local import LocalCatalog
         from writers.iceberg.writer import IcebergWriter
 
-        if read_only and not Path(self.folder, CATALOG_FILE).exists():
-            raise OplogError(f"there is no destination at {self.label}. Check the path.")
+        if read_only:
+            self._check_exists()
         catalog = partial(LocalCatalog, Path(self.folder), disk or Disk(), read_only=read_only)
         return IcebergWriter(catalog, DEFAULT_SCHEMA, log_id, scratch)
+
+    def maintain(self, scratch: Path, age_seconds: float | None) -> Iterator[TableUpkeep]:
+        self._check_exists()
+        with closing(self.open("", scratch)) as writer:
+            yield from writer.maintain(age_seconds)
+
+    def _check_exists(self) -> None:
+        from writers.iceberg.catalog.local import CATALOG_FILE
+
+        if not Path(self.folder, CATALOG_FILE).exists():
+            raise OplogError(f"there is no destination at {self.label}. Check the path.")
 
 
 class RestCatalog(Destination, frozen=True):
@@ -84,6 +97,10 @@ class RestCatalog(Destination, frozen=True):
 
         catalog = partial(RestClient, self.settings, self.secrets, disk or Disk(), read_only=read_only)
         return IcebergWriter(catalog, self.settings["namespace"], log_id, scratch)
+
+    def maintain(self, scratch: Path, age_seconds: float | None) -> Iterator[TableUpkeep]:
+        with closing(self.open("", scratch)) as writer:
+            yield from writer.maintain(age_seconds)
 
 
 def checked_catalog(given: Mapping[str, Any], environment: Mapping[str, str]) -> RestCatalog:

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 
+import msgspec
 from msgspec.structs import replace
 
 from oplog.model import Naming, Position, TableName
-from writers.iceberg.format.metadata import Json, Metadata
-from writers.iceberg.format.positions import TablePosition, positions_in
+from writers.iceberg.format.metadata import Json, Metadata, set_properties
+from writers.iceberg.format.positions import TablePosition, positions_in, property_name
 from writers.protocol import ChangeSet
 
 
@@ -52,7 +53,10 @@ class Positions:
         return {table: recorded.position for table, recorded in self.recorded.items() if recorded.order > order}
 
     def update(self, position: TablePosition) -> Json:
-        return position.update(*self._ours)
+        return set_properties({property_name(*self._ours): msgspec.json.encode(position).decode()})
+
+    def text_in(self, metadata: Metadata) -> str | None:
+        return metadata.properties.get(property_name(*self._ours))
 
 
 class Step:

@@ -63,18 +63,23 @@ class View:
     def version(self, name: TableName, metadata: Metadata) -> Table:
         return Table(name, metadata, self._catalog.storage(name), self._finder, self._known.setdefault(name, Known()))
 
-    def follow(self, committed: Table, metadata: Metadata) -> None:
+    def follow(self, committed: Table, metadata: Metadata) -> Table:
         """`committed` is the table as we made it, and `metadata` the catalog's account of the same."""
         is_same = metadata.version[1:] == committed.metadata.version[1:]
-        self._add(replace(committed, metadata=metadata, listed=committed.listed if is_same else None))
+        self._add(table := replace(committed, metadata=metadata, listed=committed.listed if is_same else None))
         if committed.listed is not None:
             committed.known.keep_only(committed.listed)
+        return table
 
     def forget(self, name: TableName) -> None:
         """After we have dropped it."""
         self._tables[name] = None
         self._known.pop(name, None)
         self.positions.forget(name)
+
+    @property
+    def has_unreadable_tables(self) -> bool:
+        return bool(self._unreadable)
 
     def _naming(self) -> Naming | None:
         has_tables = any(table and name.schema == self.namespaces.home for name, table in self._tables.items())
@@ -94,7 +99,8 @@ class View:
 
         def load(name: TableName) -> Metadata | OplogError | None:
             try:
-                return self._catalog.load(name)
+                # It was listed a moment ago, and taking it for dropped would cost its position.
+                return self._catalog.load(name) or self._catalog.load(name)
             except (Forbidden, Unloadable) as error:
                 return error
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import duckdb
 import msgspec
 import pyarrow as pa
 
-from oplog.errors import Conflict, Unavailable, Unloadable
+from oplog.errors import Conflict, OplogError, Unavailable, Unloadable
 from oplog.model import Position, TableName
 from writers.iceberg import uploads
 from writers.iceberg.catalog.protocol import Catalog
@@ -19,9 +19,11 @@ from writers.iceberg.format.metadata import Metadata
 from writers.iceberg.table.draft import Draft
 from writers.iceberg.table.finder import Finder
 from writers.iceberg.table.table import Known, Table
+from writers.iceberg.upkeep.maintenance import Maintenance
 from writers.iceberg.view import View
 from writers.protocol import ChangeSet, Contents, Shape, TableChange
 from writers.spool import Spool
+from writers.upkeep import TableUpkeep
 
 _THREADS = 8
 
@@ -40,9 +42,16 @@ class IcebergWriter:
         self._tables_read: dict[TableName, Metadata] = {}
         self._tables_with_uploads: set[TableName] = set()
         self._tables_known_to_take_uploads: set[TableName] = set()
+        self._tables_with_uploads_outside: set[TableName] = set()
+        self._is_waiting = False
+        self._has_mended = False
 
     def contents(self) -> Contents:
         self._tables_read.clear()
+        # A caller that asks again with no commit in between is waiting for something to be mended.
+        if self._view and self._view.has_unreadable_tables and self._is_waiting:
+            self._view = None
+        self._is_waiting = True
         with self.viewing() as view:
             return view.contents()
 
@@ -73,7 +82,12 @@ class IcebergWriter:
                 for draft in drafts:
                     draft.table.storage.flush()
                 self._check_stores(view, drafts)
-            return Committing(self.catalog, view, changes, drafts).run()
+            position = Committing(self.catalog, view, changes, drafts).run()
+        self._is_waiting = False
+        if not self._has_mended:
+            self._has_mended = True
+            self._mend(view)
+        return position
 
     def check_files(self, files: Sequence[tuple[TableName, str]]) -> None:
         self._tables_with_uploads = {table for table, _ in files}
@@ -83,6 +97,10 @@ class IcebergWriter:
     def put_file(self, table: TableName, path: str, chunks: Iterable[bytes]) -> None:
         with self.viewing() as view:
             if stored := view.table(table):  # Else the user has dropped it since, and its files have no place.
+                # First, or an older file at this path would later be moved over the new one.
+                if stored.needs_mending and table not in self._tables_with_uploads_outside:
+                    uploads.bring_along(stored)
+                    self._tables_with_uploads_outside.add(table)
                 uploads.put(stored, path, chunks)
 
     def read_file(self, table: TableName, path: str) -> Iterator[bytes] | None:
@@ -101,6 +119,20 @@ class IcebergWriter:
     def where(self, tables: Sequence[TableName]) -> str:
         namespaces = list(dict.fromkeys(table.schema for table in tables)) or [self.default_schema]
         return self.catalog.where(namespaces, tables[0] if tables else None)
+
+    def maintain(self, age_seconds: float | None) -> Iterator[TableUpkeep]:
+        """Each table that oplog has written as part of this destination, and each that cannot be read."""
+        with self.viewing() as view:
+            names = sorted({*view.positions.written, *view.contents().unreadable})
+        for name in names:
+            maintenance = Maintenance(self.catalog, self.viewing, name)
+            try:
+                maintenance.run(age_seconds)
+            except OplogError as error:
+                maintenance.report.refusal = str(error)
+                yield maintenance.report
+                raise
+            yield maintenance.report
 
     def close(self) -> None:
         self._view = None
@@ -129,6 +161,13 @@ class IcebergWriter:
                 raise Unavailable(self.catalog.masked(f"cannot use the tables' files: {error}")) from None
             raise
 
+    def _mend(self, view: View) -> None:
+        """What fails here must not fail the commit. The next run tries again, and `maintain` says what is wrong."""
+        for name in sorted(view.positions.written):
+            if (table := view.table(name)) and table.needs_mending:
+                with suppress(OplogError):
+                    Maintenance(self.catalog, self.viewing, name).mend()
+
     def _guarded(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         with self.viewing():
             yield from chunks
@@ -140,6 +179,7 @@ class IcebergWriter:
         if (stored := view.table(change.table)) is None:
             return view.version(change.table, self.catalog.stage(change.table, schemas.first_schema(change.shape)))
         stored.check()
+        self.catalog.expect_commit(change.table)
         return stored
 
     def _check_tables_only_read(self, changes: ChangeSet) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from pyarrow.fs import FileSystem
 
-from oplog.errors import Unavailable
+from oplog.errors import OplogError, Unavailable
 from oplog.model import TableName
 from writers.iceberg.format.metadata import Json
 from writers.iceberg.settings import DELEGATION, S3_CREDENTIALS, VENDED
@@ -22,6 +22,7 @@ _SHARE_OF_THEIR_LIFE_USED = 0.5
 class _Grant:
     properties: Mapping[str, str]
     renews_at: float
+    encryption: str
 
 
 class Access:
@@ -34,13 +35,12 @@ class Access:
         self._grants: dict[TableName, _Grant] = {}
         self._filesystems: dict[TableName | None, tuple[Mapping[str, str], FileSystem]] = {}
 
-    def note(self, table: TableName, catalog_config: Json, described: Json) -> list[str]:
+    def note(self, table: TableName, location: str, catalog_config: Json, described: Json) -> list[str]:
         """Takes what came with a table's description, and returns the credentials that were in it."""
         offers = sorted(described.get("storage-credentials") or (), key=lambda offer: len(offer["prefix"]))
-        location = described["metadata"]["location"].rstrip("/") + "/"
         sent = catalog_config | (described.get("config") or {})
         for offer in offers:
-            sent |= offer["config"] if location.startswith(offer["prefix"]) else {}
+            sent |= offer["config"] if f"{location}/".startswith(offer["prefix"]) else {}
         renews_at = math.inf
         if self._is_vended:
             properties = self._own | sent
@@ -50,14 +50,20 @@ class Access:
         else:
             properties = {name: sent[name] for name in ("s3.endpoint", "s3.path-style-access") if name in sent}
             properties = self._own if "s3.endpoint" in self._own else properties | self._own
-        self._grants[table] = _Grant(properties, renews_at)
+        self._grants[table] = _Grant(properties, renews_at, str(sent.get("s3.sse.type", "none")).lower())
         configs = [sent, *(offer["config"] for offer in offers)]
         return [config[name] for config in configs for name in S3_CREDENTIALS if config.get(name)]
 
-    def filesystem(self, table: TableName) -> FileSystem:
+    def filesystem(self, table: TableName, to_write: bool) -> FileSystem:
         if time.time() >= self._grants[table].renews_at:
             self._reload(table)
-        properties = self._grants[table].properties
+        properties, encryption = self._grants[table].properties, self._grants[table].encryption
+        if to_write and encryption != "none":  # Arrow's file system cannot send the headers.
+            raise OplogError(
+                f"the catalog asks for server-side encryption (s3.sse.type={encryption}) of table {table}'s files, "
+                "which oplog cannot ask S3 for, so it has written none. Make that encryption the bucket's default, "
+                "and remove s3.sse.* from the catalog's settings."
+            )
         if self._is_vended and not all(map(properties.get, S3_CREDENTIALS[:2])):
             raise Unavailable(
                 f"the catalog vended no S3 credentials for table {table}. Have it vend them, or remove {DELEGATION} "

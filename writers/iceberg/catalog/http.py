@@ -61,12 +61,22 @@ class Http:
         self._renews_at = 0.0
         self._signing_in = threading.Lock()
 
-    def call(self, method: str, url: str, body: Json | None = None, query: Mapping[str, str] | None = None) -> Reply:
+    def call(
+        self,
+        method: str,
+        url: str,
+        body: Json | None = None,
+        query: Mapping[str, str] | None = None,
+        *,
+        may_vend: bool = True,
+    ) -> Reply:
         """Raises `Unavailable` if no reply comes. Sends again only what was refused for an expired token."""
         content = None if body is None else msgspec.json.encode(body)
 
         def send(token: str | None) -> Reply:
             headers = {"Content-Type": "application/json"} | self._headers
+            if not may_vend:  # Vending costs the catalog a call to STS.
+                headers.pop(DELEGATION.removeprefix(HEADER), None)
             headers |= {"Authorization": f"Bearer {token}"} if token else {}
             return self._send(method, url, headers=headers, data=content, params=query)
 

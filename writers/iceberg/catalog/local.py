@@ -26,6 +26,7 @@ from writers.iceberg.storage.files import Storage, local_path
 
 CATALOG_FILE = "catalog.db"
 _LOCK_WAIT_SECONDS = 10
+_VERSIONS_KEPT = 100
 _FOLDER_NAME_CHARACTERS_MAX = 100
 # A journal that is emptied, not deleted, makes a commit durable with no sync of the folder.
 _SET_UP = """
@@ -86,12 +87,7 @@ class LocalCatalog:
 
     def load(self, table: TableName) -> Metadata | None:
         for file in self._values(f"select metadata_location from iceberg_tables where {_THE_TABLE}", *table):
-            # Iceberg's paths are absolute, so a commit to a copy would change the files of the original.
-            if not Path(local_path(file) or "").resolve().is_relative_to(self._folder):
-                cause = (
-                    f"its files are outside {self._folder}, at {file}, as happens when the folder is moved or copied"
-                )
-                refuse(table, cause, "Move the folder back, or remove it to have it filled again from the log")
+            self._check_not_moved(table, Path(local_path(file) or file))
             try:
                 return Metadata(msgspec.json.decode(self._storage.read(file), type=Json), file)
             except (FileNotFoundError, PermissionError, msgspec.DecodeError) as error:
@@ -117,6 +113,9 @@ class LocalCatalog:
         }
         return Metadata(json, is_staged=True)
 
+    def expect_commit(self, table: TableName) -> None:
+        """A commit here fails if anything of the table has changed, so there is nothing to look at first."""
+
     def commit(self, commit: TableCommit) -> Metadata:
         return self.commit_together([commit], {})[0]
 
@@ -135,7 +134,7 @@ class LocalCatalog:
         with suppress(OSError):  # The commit stands, and an old file that stays does no harm.
             for commit, version in zip(commits, versions, strict=True):
                 if version.properties.get(DELETES_OLD_METADATA, "").lower() == "true":
-                    self._storage.delete(_logged_files(commit.base) - _logged_files(version))
+                    self._storage.delete(commit.base.logged_files - version.logged_files)
         for metadata in dropped.values():
             with suppress(OSError, OplogError):
                 self._delete_files(metadata)
@@ -171,11 +170,12 @@ class LocalCatalog:
         base = commit.base
         json, number = base.updated(commit.updates).json, 0
         if not base.is_staged:
-            kept = max(int(base.properties.get("write.metadata.previous-versions-max", 100)), 1)
+            kept = base.number("write.metadata.previous-versions-max")
+            kept = _VERSIONS_KEPT if kept is None else max(kept, 1)
             entry = {"metadata-file": base.file, "timestamp-ms": base.json["last-updated-ms"]}
             json["metadata-log"] = [*base.json.get("metadata-log", ()), entry][-kept:]
             number = int(match[1]) + 1 if (match := re.search(r"/(\d+)-[^/]*$", base.file)) else 0
-        file = f"{base.location}/metadata/{number:05}-{uuid4()}.metadata.json"
+        file = f"{base.metadata_folder}/{number:05}-{uuid4()}.metadata.json"
         self._storage.write(file, msgspec.json.encode(json))
         return Metadata(json, file)
 
@@ -183,12 +183,22 @@ class LocalCatalog:
         """Only those that it names, since a table that was renamed may lie in the same folder."""
         if not dropped.may_delete_files:
             return
-        files = {dropped.file, *_logged_files(dropped), *manifests.files_of(self._storage, dropped.snapshots)}
-        self._storage.delete(file for file in files if file.startswith(f"{dropped.location}/"))
-        folder = Path(local_path(dropped.location) or "")
-        for emptied in (folder / "data", folder / "metadata", folder):
-            with suppress(OSError):
-                emptied.rmdir()
+        files = {dropped.file, *dropped.logged_files, *manifests.files_of(self._storage, dropped.snapshots)}
+        self._storage.delete(filter(dropped.owns, files))
+        self._storage.remove_empty_folders(dropped.location)
+        self._storage.remove_empty_folders(f"{dropped.location}.uploads")
+
+    def _check_not_moved(self, table: TableName, file: Path) -> None:
+        """Iceberg's paths are absolute, so a commit to a copy would change the files of the original."""
+        if file.is_relative_to(self._folder) or file.resolve().is_relative_to(self._folder):
+            return
+        for original in file.parents:
+            if self._folder.joinpath(file.relative_to(original)).exists():
+                raise OplogError(
+                    f"the Iceberg catalog in {self._folder} was renamed, moved or copied from {original}, and table "
+                    f"{table} still names its files there, since Iceberg's paths are absolute. Use it at {original}, "
+                    "or fill a new folder with `oplog replay --to iceberg:DIR`."
+                )
 
     def _values(self, query: str, *parameters: str) -> list[str]:
         with self._transaction() as database:
@@ -234,10 +244,6 @@ def _remove(database: sqlite3.Connection, table: TableName, metadata: Metadata) 
     statement = f"delete from iceberg_tables where {_THE_TABLE} and metadata_location = ?"
     if not database.execute(statement, [*table, metadata.file]).rowcount:
         raise Conflict(f"another writer changed table {table} first")
-
-
-def _logged_files(metadata: Metadata) -> set[str]:
-    return {entry["metadata-file"] for entry in metadata.json.get("metadata-log", ())}
 
 
 def _folder_name(name: str) -> str:

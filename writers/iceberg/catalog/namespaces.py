@@ -65,7 +65,7 @@ class Namespaces:
         for namespace in sorted(new, key=lambda namespace: namespace != self.home):
             if self._catalog.namespace_properties(namespace) is None:
                 self._catalog.create_namespace(namespace, named | {_MADE_BY_US_PROPERTY: "true"})
-        unlisted = sorted(new.difference(self.listed()))
+        unlisted = sorted((new | self._prepared).difference(self.listed()))
         wanted = named | {_LISTS_ALL_PROPERTY: "true"} | {_key_for(namespace): namespace for namespace in unlisted}
         if not wanted.items() <= self._properties.items():
             if self._catalog.set_namespace_properties(self.home, wanted):

@@ -5,11 +5,13 @@ from typing import Protocol
 
 from oplog.errors import Unavailable
 from oplog.model import TableName
-from writers.iceberg.format.metadata import Json, Metadata, TableCommit
+from writers.iceberg.format.metadata import LAYOUT, Json, Metadata, TableCommit
 from writers.iceberg.storage.files import Storage
 
 DELETES_OLD_METADATA = "write.metadata.delete-after-commit.enabled"
-NEW_TABLE_PROPERTIES = {
+# A table without this may have files that release 0.1 wrote wrongly, and uploads inside its location.
+MENDED_PROPERTIES = {LAYOUT: "2"}
+NEW_TABLE_PROPERTIES = MENDED_PROPERTIES | {
     # Each metadata file lists every snapshot, so keeping them all would take the square of the commits in space.
     DELETES_OLD_METADATA: "true",
     "write.parquet.compression-codec": "zstd",
@@ -40,6 +42,9 @@ class Catalog(Protocol):
 
     def stage(self, table: TableName, schema: Json) -> Metadata:
         """A new, empty table, which nobody sees until a commit on it."""
+
+    def expect_commit(self, table: TableName) -> None:
+        """Its files are about to be written. The catalog can use that time."""
 
     def commit(self, commit: TableCommit) -> Metadata:
         """Raises `Conflict` if the table has moved on."""

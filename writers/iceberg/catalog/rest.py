@@ -5,7 +5,8 @@ pyiceberg's client has no timeout, no commit over several tables and no renewal 
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 from urllib.parse import quote
@@ -14,18 +15,15 @@ from uuid import uuid4
 from oplog.disk import Disk
 from oplog.errors import Conflict, OplogError, Unavailable, Unloadable
 from oplog.model import TableName
+from writers.iceberg.catalog import replies
 from writers.iceberg.catalog.access import Access
+from writers.iceberg.catalog.commit_request import request_for, with_retention_of
 from writers.iceberg.catalog.http import Http, Reply
 from writers.iceberg.catalog.protocol import NEW_TABLE_PROPERTIES, Forbidden
-from writers.iceberg.format.metadata import MAIN, Json, Metadata, TableCommit, set_properties
+from writers.iceberg.format.metadata import Json, Metadata, TableCommit
 from writers.iceberg.settings import S3_CREDENTIALS
 from writers.iceberg.storage.files import Storage
 from writers.sql import identifier, literal
-
-_NO_SUCH_ENDPOINT = (404, 405, 406, 501)
-_NEVER_ACCEPTED = (400, 422)
-# SeaweedFS answers these with 500, as if they might pass.
-_REFUSED_NAME = re.compile(r"invalid (table|namespace) name|(table|namespace) name (must|cannot)", re.IGNORECASE)
 
 
 class RestClient:
@@ -40,38 +38,49 @@ class RestClient:
         self._access = Access(settings, self._describe_again)
         self._storages: dict[TableName, Storage] = {}
         self._stagings: dict[TableName, Json] = {}
+        self._configs: dict[TableName, Json] = {}
+        self._last_looks: dict[TableName, Future[Reply]] = {}
         self._has_transactions = True
 
     def namespaces(self) -> list[str]:
         return [levels[0] for levels in self._pages("namespaces", "namespaces") if len(levels) == 1]
 
     def namespace_properties(self, namespace: str) -> Mapping[str, str] | None:
-        reply = self._call("GET", _path(namespace), what=f"namespace {namespace}", expected=[404])
-        return reply.json.get("properties") or {} if reply.is_ok else None
+        reply = self._call("GET", _path(namespace))
+        if reply.is_ok:
+            return reply.json.get("properties") or {}
+        if replies.says_absent(reply) or (reply.status == 404 and namespace not in self.namespaces()):
+            return None
+        raise self._refusal(reply, f"namespace {namespace}")
 
     def create_namespace(self, namespace: str, properties: Mapping[str, str]) -> None:
-        body = {"namespace": [namespace], "properties": properties}
-        self._call("POST", "namespaces", body, what=f"the new namespace {namespace}", expected=[409])
+        reply = self._call("POST", "namespaces", {"namespace": [namespace], "properties": properties})
+        if not reply.is_ok and reply.status != 409:
+            raise self._refusal(reply, f"the new namespace {namespace}")
 
     def set_namespace_properties(self, namespace: str, properties: Mapping[str, str]) -> bool:
         if self._is_read_only:
             return False
-        path, body = f"{_path(namespace)}/properties", {"removals": [], "updates": properties}
-        expected = [400, 403, *_NO_SUCH_ENDPOINT]
-        return self._call("POST", path, body, what=f"namespace {namespace}", expected=expected).is_ok
+        reply = self._call("POST", f"{_path(namespace)}/properties", {"removals": [], "updates": properties})
+        if not reply.is_ok and not replies.is_declined(reply):
+            raise self._refusal(reply, f"namespace {namespace}")
+        return reply.is_ok
 
     def tables(self, namespace: str) -> list[TableName]:
-        return [
-            TableName(namespace, table["name"]) for table in self._pages(f"{_path(namespace)}/tables", "identifiers")
-        ]
+        listed = self._pages(f"{_path(namespace)}/tables", "identifiers", namespace)
+        return [TableName(namespace, table["name"]) for table in listed]
 
     def load(self, table: TableName) -> Metadata | None:
-        reply = self._call("GET", _path(*table), what=f"table {table}", expected=[404])
+        reply = self._call("GET", _path(*table))
         if reply.is_ok:
-            return Metadata(self._described(table, reply))
-        if "/" in table.name and not _lacks_an_object(reply):  # It took the name for two parts of a path.
-            raise self._refusal(Unloadable, f"table {table}", reply)
-        return None
+            return self._described(table, reply)
+        if replies.says_absent(reply):
+            return None
+        if reply.status == 404 and "/" in table.name:  # It took the name for two parts of a path.
+            raise self._refusal(reply, f"table {table}. Choose another name", Unloadable)
+        if reply.status == 404 and table not in self.tables(table.schema):
+            return None
+        raise self._refusal(reply, f"table {table}")
 
     def stage(self, table: TableName, schema: Json) -> Metadata:
         properties = NEW_TABLE_PROPERTIES | {"format-version": "2"}
@@ -82,11 +91,17 @@ class RestClient:
             staged = self._stage(table, body | {"location": f"{re.sub('[#?]', '_', staged.location)}-{uuid4().hex}"})
         return staged
 
+    def expect_commit(self, table: TableName) -> None:
+        """A last look, for the retention of the branch that the commit will move."""
+        look = partial(self._http.call, "GET", self._url(_path(*table)), query={"snapshots": "refs"}, may_vend=False)
+        self._last_looks[table] = self._threads.submit(look)
+
     def commit(self, commit: TableCommit) -> Metadata:
-        what = f"the commit to table {commit.table}"
-        reply = self._call("POST", _path(*commit.table), _request(commit), what=what, expected=[404])
+        commit = self._after_last_look(commit)
+        self._last_looks.pop(commit.table, None)
+        reply = self._call("POST", _path(*commit.table), request_for(commit))
         if not reply.is_ok:
-            raise self._refusal(Conflict, what, reply)
+            raise self._refusal_of([commit], reply, f"the commit to table {commit.table}")
         return Metadata(self._field(reply, "metadata"))
 
     def commit_together(
@@ -94,28 +109,26 @@ class RestClient:
     ) -> list[Metadata] | None:
         if dropped or not self._has_transactions:
             return None
-        # Some catalogs have transactions, but cannot create a table in one.
-        creates = any(commit.base.is_staged for commit in commits)
-        expected = [*_NO_SUCH_ENDPOINT, *(_NEVER_ACCEPTED if creates else ())]
-        body, what = {"table-changes": list(map(_request, commits))}, f"the commit to {len(commits)} tables"
-        reply = self._call("POST", "transactions/commit", body, what=what, expected=expected)
+        commits = list(map(self._after_last_look, commits))
+        reply = self._call("POST", "transactions/commit", {"table-changes": list(map(request_for, commits))})
         if reply.is_ok:
+            self._last_looks.clear()
             return [commit.base.updated(commit.updates) for commit in commits]
-        if _lacks_an_object(reply) and not creates:
-            raise self._refusal(Conflict, what, reply)
-        self._has_transactions = creates
+        if not replies.is_declined(reply) or replies.meaning(reply) is Conflict:
+            raise self._refusal_of(commits, reply, f"the commit to {len(commits)} tables")
+        # Some catalogs have transactions, but cannot create a table in one.
+        if not any(commit.base.is_staged for commit in commits) and not replies.says_absent(reply):
+            self._has_transactions = not replies.is_unsupported(reply)
         return None
 
     def drop(self, table: TableName, metadata: Metadata) -> None:
         """Only the catalog knows whether a branch, or a way to undo the drop, needs the files. Some refuse to purge."""
-        path, what = _path(*table), f"dropping table {table}"
-        if metadata.may_delete_files:
-            purge = {"purgeRequested": "true"}
-            if self._call("DELETE", path, what=what, expected=[400, 403, *_NO_SUCH_ENDPOINT], query=purge).is_ok:
-                return
-        reply = self._call("DELETE", path, what=what, expected=[404], query={"purgeRequested": "false"})
+        for purges in ("true", "false") if metadata.may_delete_files else ("false",):
+            reply = self._call("DELETE", _path(*table), query={"purgeRequested": purges})
+            if reply.is_ok or not replies.is_declined(reply):
+                break
         if not reply.is_ok and self.load(table):
-            raise self._refusal(Unavailable, what, reply)
+            raise self._refusal(reply, f"dropping table {table}")
 
     def storage(self, table: TableName) -> Storage:
         if table not in self._storages:
@@ -162,58 +175,80 @@ class RestClient:
         config["uri"] = (reply.json.get("overrides") or {}).get("uri", http.uri)
         return config
 
-    def _call(
-        self,
-        method: str,
-        path: str,
-        body: Json | None = None,
-        *,
-        what: str,
-        expected: Sequence[int] = (),
-        query: Mapping[str, str] | None = None,
-    ) -> Reply:
-        """Raises unless it succeeds, or fails with an `expected` status."""
+    def _url(self, path: str) -> str:
         parts = (self._config["uri"], "v1", self._config.get("prefix"), path)
-        reply = self._http.call(method, "/".join(part.strip("/") for part in parts if part), body, query)
-        if reply.is_ok or reply.status in expected:
-            return reply
-        if reply.status in _NEVER_ACCEPTED or _REFUSED_NAME.search(str(reply.error.get("message"))):
-            raise self._refusal(Unloadable, what, reply)
-        raise self._refusal({403: Forbidden, 409: Conflict}.get(reply.status, Unavailable), what, reply)
+        return "/".join(part.strip("/") for part in parts if part)
 
-    def _refusal(self, kind: type[OplogError], what: str, reply: Reply) -> OplogError:
-        advice = {Unloadable: ". If it is for a name, choose another.", Forbidden: ". Check what this user may do."}
-        uri, cause = self._settings["uri"], self._http.cause(reply)
-        return kind(f"the Iceberg catalog at {uri} answered {cause}, for {what}{advice.get(kind, '')}")
+    def _call(self, method: str, path: str, body: Json | None = None, query: Mapping[str, str] | None = None) -> Reply:
+        """Any request can safely be sent twice. A commit that did land fails its requirements the second time."""
+        reply = self._http.call(method, self._url(path), body, query)
+        return self._http.call(method, self._url(path), body, query) if replies.needs_confirming(reply) else reply
 
-    def _pages(self, path: str, field: str) -> Iterator[Any]:
+    def _refusal(self, reply: Reply, what: str, kind: type[OplogError] | None = None) -> OplogError:
+        kind = kind or replies.meaning(reply)
+        message = f"the Iceberg catalog at {self._settings['uri']} answered {self._http.cause(reply)}, for {what}."
+        if replies.refuses_a_name(reply):
+            return kind(f"{message} Choose another name.")
+        return kind(f"{message} Check what this user may do." if kind is Forbidden else message)
+
+    def _refusal_of(self, commits: Sequence[TableCommit], reply: Reply, what: str) -> OplogError:
+        """If a table has moved on, by this commit or by another, it is a conflict, whatever the catalog calls it."""
+        if replies.is_declined(reply) and replies.meaning(reply) is not Conflict:
+            for commit in commits:
+                if commit.base.is_overtaken_by(self.load(commit.table)):
+                    return self._refusal(reply, what, Conflict)
+        return self._refusal(reply, what)
+
+    def _after_last_look(self, commit: TableCommit) -> TableCommit:
+        if look := self._last_looks.get(commit.table):
+            with suppress(Unavailable):  # The commit itself will tell whether the catalog is there.
+                if "metadata" in (found := look.result().json):
+                    return with_retention_of(Metadata(found["metadata"]), commit)
+        return commit
+
+    def _pages(self, path: str, field: str, namespace: str | None = None) -> Iterator[Any]:
+        """Nothing, if the namespace is known not to exist."""
         query: dict[str, str] = {}
-        while (reply := self._call("GET", path, what=f"the list of {path}", expected=[404], query=query)).is_ok:
+        while (reply := self._call("GET", path, query=query)).is_ok:
             yield from self._field(reply, field) or ()
             if not reply.json.get("next-page-token"):
                 return
             query = {"pageToken": reply.json["next-page-token"]}
+        if reply.status != 404 or namespace is None or self.namespace_properties(namespace) is not None:
+            raise self._refusal(reply, f"the list of {path}")
 
     def _field(self, reply: Reply, name: str) -> Any:
         if name not in reply.json:
             raise self._http.unreachable(f"its reply has no {name!r}")
         return reply.json[name]
 
-    def _described(self, table: TableName, reply: Reply) -> Json:
-        metadata: Json = self._field(reply, "metadata")
-        self._http.keep_secret(self._access.note(table, self._config, reply.json))
+    def _described(self, table: TableName, reply: Reply) -> Metadata:
+        metadata = Metadata(self._field(reply, "metadata"))
+        self._http.keep_secret(self._access.note(table, metadata.location, self._config, reply.json))
         return metadata
 
     def _stage(self, table: TableName, body: Json) -> Metadata:
-        reply = self._call("POST", f"{_path(table.schema)}/tables", body, what=f"the new table {table}")
-        staged = Metadata(self._described(table, reply), is_staged=True)
+        reply = self._call("POST", f"{_path(table.schema)}/tables", body)
+        if not reply.is_ok:
+            raise self._refusal(reply, f"the new table {table}")
+        staged = Metadata(self._described(table, reply).json, is_staged=True)
         self._stagings[table] = body | {"location": staged.location}
+        self._configs[table] = reply.json.get("config") or {}
+        self._last_looks.pop(table, None)
         return staged
 
     def _describe_again(self, table: TableName) -> None:
-        """A table that is only staged cannot be loaded, but it can be staged again in the same place."""
-        if not self.load(table) and table in self._stagings:
+        """A staged table cannot be loaded. Lakekeeper renews its credentials, and the others stage it again."""
+        if self.load(table) or table not in self._stagings:
+            return
+        reply = self._call("GET", f"{_path(*table)}/credentials")
+        if reply.json.get("storage-credentials"):
+            described, location = reply.json | {"config": self._configs[table]}, self._stagings[table]["location"]
+            self._http.keep_secret(self._access.note(table, location, self._config, described))
+        elif reply.is_ok or replies.is_declined(reply):
             self._stage(table, self._stagings[table])
+        else:
+            raise self._refusal(reply, f"the credentials of table {table}")
 
 
 def _path(namespace: str, table: str | None = None) -> str:
@@ -221,40 +256,3 @@ def _path(namespace: str, table: str | None = None) -> str:
         name = ".".join(map(repr, filter(None, (namespace, table))))
         raise Unloadable(f"the name {name} cannot be part of a request to a REST catalog. Choose another.")
     return f"namespaces/{quote(namespace, safe='')}" + (f"/tables/{quote(table, safe='')}" if table else "")
-
-
-def _lacks_an_object(reply: Reply) -> bool:
-    """A 404 for a table or a namespace, and not for the path as such."""
-    return str(reply.error.get("type")).startswith("NoSuch")
-
-
-def _request(commit: TableCommit) -> Json:
-    table, base = commit.table, commit.base
-    uuid, schema_id, snapshot_id = base.version
-    requirements: list[Json] = [
-        {"type": "assert-table-uuid", "uuid": uuid},
-        {"type": "assert-ref-snapshot-id", "ref": MAIN, "snapshot-id": snapshot_id},
-        {"type": "assert-current-schema-id", "current-schema-id": schema_id},
-        {"type": "assert-last-assigned-field-id", "last-assigned-field-id": base.json["last-column-id"]},
-        {"type": "assert-default-spec-id", "default-spec-id": base.json["default-spec-id"]},
-    ]
-    return {
-        "identifier": {"namespace": [table.schema], "name": table.name},
-        "requirements": [{"type": "assert-create"}] if base.is_staged else requirements,
-        "updates": [*(_creation(base) if base.is_staged else ()), *commit.updates],
-    }
-
-
-def _creation(staged: Metadata) -> list[Json]:
-    return [
-        {"action": "assign-uuid", "uuid": staged.json["table-uuid"]},
-        {"action": "upgrade-format-version", "format-version": 2},
-        {"action": "add-schema", "schema": staged.schema, "last-column-id": staged.json["last-column-id"]},
-        {"action": "set-current-schema", "schema-id": -1},
-        {"action": "add-spec", "spec": {"spec-id": 0, "fields": []}},
-        {"action": "set-default-spec", "spec-id": -1},
-        {"action": "add-sort-order", "sort-order": {"order-id": 0, "fields": []}},
-        {"action": "set-default-sort-order", "sort-order-id": -1},
-        {"action": "set-location", "location": staged.location},
-        set_properties({name: value for name, value in staged.properties.items() if name != "format-version"}),
-    ]

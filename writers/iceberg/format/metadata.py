@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from oplog.errors import Unloadable
 from oplog.model import TableName
 
 Json = dict[str, Any]
 MAIN = "main"
+LAYOUT = "oplog.layout"
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,35 @@ class Metadata:
     @property
     def properties(self) -> Mapping[str, str]:
         return self.json.get("properties") or {}
+
+    def number(self, name: str) -> int | None:
+        """A property that is a whole number, if it is set."""
+        try:
+            return int(self.properties[name]) if name in self.properties else None
+        except ValueError:
+            raise Unloadable(f"the table at {self.location} has a {name} that is no number. Correct it.") from None
+
+    @property
+    def data_folder(self) -> str:
+        return self.properties.get("write.data.path", "").rstrip("/") or f"{self.location}/data"
+
+    @property
+    def metadata_folder(self) -> str:
+        return self.properties.get("write.metadata.path", "").rstrip("/") or f"{self.location}/metadata"
+
+    def owns(self, file: str) -> bool:
+        """A file that was added to the table from elsewhere is not ours to delete."""
+        folders = self.data_folder, self.metadata_folder, f"{self.location}/data", f"{self.location}/metadata"
+        return file.startswith(tuple(f"{folder}/" for folder in folders))
+
+    @property
+    def logged_files(self) -> set[str]:
+        """Those of its earlier versions."""
+        return {entry["metadata-file"] for entry in self.json.get("metadata-log") or ()}
+
+    @property
+    def refs(self) -> Mapping[str, Json]:
+        return self.json.get("refs") or {}
 
     @property
     def snapshots(self) -> Sequence[Json]:
@@ -57,8 +88,11 @@ class Metadata:
 
     @property
     def may_delete_files(self) -> bool:
-        """An owner turns this off for a table whose files something else still uses."""
-        return self.properties.get("gc.enabled", "").lower() != "false"
+        """An owner turns this off for a table whose files something else still uses.
+
+        In Nessie, other branches and earlier commits use files that the table does not show.
+        """
+        return self.properties.get("gc.enabled", "").lower() != "false" and "nessie.commit.id" not in self.properties
 
     @cached_property
     def schema(self) -> Json:
@@ -69,6 +103,12 @@ class Metadata:
         """What a commit requires to be as it was: the table's identity, its schema and its rows."""
         snapshot_id = self.snapshot["snapshot-id"] if self.snapshot else None
         return self.json["table-uuid"], self.json["current-schema-id"], snapshot_id
+
+    def is_overtaken_by(self, now: "Metadata | None") -> bool:
+        """Whether a commit that was built on this version can no longer land."""
+        if now is None or self.is_staged:
+            return (now is None) != self.is_staged
+        return now.version != self.version or now.json["last-sequence-number"] != self.json["last-sequence-number"]
 
     def chosen(self, among: str, by: str, choice: str) -> Json:
         found: Json = next(item for item in reversed(self.json[among]) if item[by] == self.json[choice])

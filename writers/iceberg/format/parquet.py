@@ -1,6 +1,7 @@
 """Encodes rows as data files and row numbers as position-delete files, with the statistics that readers prune by."""
 
 import struct
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -23,7 +24,19 @@ _GROUP_ROWS_MAX = 1 << 17
 _GROUP_BYTES_MAX = 32 << 20
 _BOUND_BYTES_MAX = 128
 _BOUND_FORMATS = {"BOOLEAN": "<?", "INT32": "<i", "INT64": "<q", "FLOAT": "<f", "DOUBLE": "<d"}
-_COMPRESSION = {"compression": "zstd", "compression_level": 1}
+# All that readers depend on, since Arrow's defaults change. Spark cannot read booleans in pages of version 2.
+_OPTIONS = {
+    "version": "2.6",
+    "data_page_version": "1.0",
+    "compression": "zstd",
+    "compression_level": 1,
+    "use_byte_stream_split": False,
+    "use_deprecated_int96_timestamps": False,
+    "store_decimal_as_integer": True,
+    "store_schema": False,
+    "write_page_index": False,
+    "write_page_checksum": False,
+}
 _DICTIONARY_BYTES_MAX = 32 << 10
 
 
@@ -44,21 +57,23 @@ def data_files(batches: Iterable[pa.RecordBatch], iceberg_schema: Json) -> Itera
             for column in first.schema
         )
         sink, rows, footers = pa.BufferOutputStream(), 0, list[pq.FileMetaData]()
+        nans = Counter[int]()
         with pq.ParquetWriter(
             sink,
             schema,
-            store_decimal_as_integer=True,
+            use_dictionary=True,
             dictionary_pagesize_limit=_DICTIONARY_BYTES_MAX,
+            write_statistics=True,
             metadata_collector=footers,
-            store_schema=False,
-            **_COMPRESSION,
+            **_OPTIONS,
         ) as writer:
             for group in chain([first], groups):
                 writer.write_table(pa.Table.from_arrays(group.columns, schema=schema))
                 rows += len(group)
+                nans.update(_nan_counts(group, schema))
                 if rows >= FILE_ROWS_MAX or sink.tell() >= FILE_BYTES_MAX:
                     break
-        yield Encoded(sink.getvalue(), _statistics(footers[0], schema))
+        yield Encoded(sink.getvalue(), _statistics(footers[0], schema) | {"nan_value_counts": dict(nans)})
 
 
 def delete_file(data_location: str, rows: BitMap) -> Encoded:
@@ -78,8 +93,7 @@ def delete_file(data_location: str, rows: BitMap) -> Encoded:
         sink,
         use_dictionary=["file_path"],
         write_statistics=False,
-        store_schema=False,
-        **_COMPRESSION,
+        **_OPTIONS,
     )
     bounds = {DELETED_PATH_ID: data_location.encode()}
     return Encoded(sink.getvalue(), {"record_count": len(rows), "lower_bounds": bounds, "upper_bounds": bounds})
@@ -117,6 +131,15 @@ def _stored_field(field: pa.Field, field_id: int) -> pa.Field:
     return field.with_metadata({FIELD_ID: str(field_id)})
 
 
+def _nan_counts(rows: pa.Table, schema: pa.Schema) -> dict[int, int]:
+    """Bounds leave NaN out, so without these an engine's DELETE would take a whole file for matching."""
+    return {
+        int(field.metadata[FIELD_ID]): pc.is_nan(rows.column(place)).combine_chunks().true_count
+        for place, field in enumerate(schema)
+        if pa.types.is_floating(field.type)
+    }
+
+
 def _statistics(footer: pq.FileMetaData, schema: pa.Schema) -> dict[str, Any]:
     groups = [footer.row_group(place) for place in range(footer.num_row_groups)]
     counts, nulls, lower, upper = {}, {}, {}, {}
@@ -148,7 +171,10 @@ def _bounds(parts: list[pq.Statistics], arrow_type: pa.DataType) -> tuple[bytes,
         encode = _fewest_bytes
     elif parts[0].physical_type in _BOUND_FORMATS:
         encode = struct.Struct(_BOUND_FORMATS[parts[0].physical_type]).pack
-    lower, upper = encode(min(ends)), encode(max(ends))
+    least, greatest = min(ends), max(ends)
+    if pa.types.is_floating(arrow_type):  # Iceberg puts -0.0 before 0.0, where Python takes them for equal.
+        least, greatest = least or -0.0, greatest or 0.0
+    lower, upper = encode(least), encode(greatest)
     return (lower, upper) if max(len(lower), len(upper)) <= _BOUND_BYTES_MAX else None
 
 

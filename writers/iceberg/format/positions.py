@@ -4,7 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from oplog.model import Naming, Position
-from writers.iceberg.format.metadata import Json, Metadata, set_properties
+from writers.iceberg.format.metadata import Json, Metadata
 
 CHECKPOINT = "oplog.checkpoint"
 _PREFIX = "oplog.position."
@@ -39,9 +39,6 @@ class TablePosition(msgspec.Struct, frozen=True):
     def whole_order(self) -> tuple[int, int]:
         return self.whole_epoch, self.whole.number
 
-    def update(self, log_id: str, namespace: str) -> Json:
-        return set_properties({f"{_PREFIX}{log_id}.{namespace}": msgspec.json.encode(self).decode()})
-
     def is_rolled_back(self, metadata: Metadata) -> bool:
         """Only on proof. An ancestry that merely ends early has been expired, or the catalog shows no more of it."""
         if self.snapshot is None:
@@ -55,6 +52,10 @@ class TablePosition(msgspec.Struct, frozen=True):
                 return True
         # Replacing a table starts a new ancestry beside the old one.
         return ancestor is None or (ancestor.get("parent-snapshot-id") is None and ours in metadata.snapshots_by_id)
+
+
+def property_name(log_id: str, namespace: str) -> str:
+    return f"{_PREFIX}{log_id}.{namespace}"
 
 
 def positions_in(metadata: Metadata) -> dict[tuple[str, str], TablePosition]:

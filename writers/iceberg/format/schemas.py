@@ -45,7 +45,9 @@ def shape_of(table: TableName, metadata: Metadata) -> Shape:
     if (version := metadata.json["format-version"]) != 2:
         refuse(table, f"it has Iceberg format {version}, and oplog writes format 2")
     if metadata.chosen("partition-specs", "spec-id", "default-spec-id")["fields"]:
-        refuse(table, "it is partitioned")
+        refuse(
+            table, "it is partitioned", "Remove its partitioning, and rewrite its files, with the engine that set it"
+        )
     notes = msgspec.json.decode(metadata.properties.get(_NOTES_PROPERTY, "{}"), type=_Notes)
     columns, names = {}, {}
     for field in metadata.schema["fields"]:
@@ -82,6 +84,12 @@ def reshaping(table: TableName, metadata: Metadata, shape: Shape) -> list[Json]:
     order = metadata.chosen("sort-orders", "order-id", "default-sort-order-id")
     if any(field["source-id"] not in ids.values() for field in order["fields"]):
         refuse(table, "it is sorted by a column whose type has to change", "Remove its sort order")
+    # Engines bind every partitioning that a table has had to its current schema, and then cannot load it.
+    sources = {field["source-id"] for spec in metadata.json["partition-specs"] for field in spec["fields"]}
+    for field in metadata.schema["fields"]:
+        if field["id"] in sources and field["id"] not in ids.values():
+            cause = f"it was once partitioned by {field['name']!r}, so that column can neither change its type nor go"
+            refuse(table, cause, "Keep the column's type, or send the rows to a table of another name")
     # Catalogs give a schema that they already have its old id.
     schemas = metadata.json["schemas"]
     schema_id = next((known["schema-id"] for known in schemas if _are_alike(schema, known)), None)

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, wait
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
-from pyarrow.fs import FileSystem
+from pyarrow.fs import FileSelector, FileSystem
 
-from oplog.disk import Disk
+from oplog.disk import Disk, usable
 from oplog.errors import Unloadable
 
 _S3_SCHEMES = ("s3", "s3a", "s3n")
@@ -17,11 +18,17 @@ _IN_BACKGROUND_BYTES_MAX = 8 << 20
 _CHUNK_BYTES = 1 << 20
 
 
+class Listed(NamedTuple):
+    location: str
+    size_bytes: int
+    modified_seconds: float
+
+
 class Storage:
-    """`s3` gives a file system whose credentials are good now. `root` is a local catalog's folder."""
+    """`s3` gives a file system to use now, and is told if it is to write. `root` is a local catalog's folder."""
 
     def __init__(
-        self, threads: Executor, disk: Disk, *, s3: Callable[[], FileSystem] | None = None, root: Path | None = None
+        self, threads: Executor, disk: Disk, *, s3: Callable[[bool], FileSystem] | None = None, root: Path | None = None
     ) -> None:
         self.disk = disk
         self._root = root
@@ -41,7 +48,7 @@ class Storage:
 
     def write(self, location: str, content: bytes | pa.Buffer) -> None:
         """A new file, which is there and durable only after `flush`. A commit's many small files go side by side."""
-        filesystem, path = self.resolve(location)
+        filesystem, path = self.resolve(location, to_write=True)
         if filesystem:
             self._writes.append(self._threads.submit(write_object, filesystem, path, [content]))
         else:
@@ -63,14 +70,38 @@ class Storage:
             self.flush()
         _finish([self._threads.submit(self._delete, *place) for place in list(map(self.resolve, locations))])
 
-    def resolve(self, location: str) -> tuple[FileSystem | None, str]:
+    def listed(self, folder: str) -> list[Listed]:
+        """The files in it and below it. Links are not followed."""
+        filesystem, root = self.resolve(folder)
+        if filesystem:
+            found = filesystem.get_file_info(FileSelector(root, allow_not_found=True, recursive=True))
+            return [
+                Listed(folder + file.path.removeprefix(root), file.size, file.mtime_ns / 1e9)
+                for file in found
+                if file.is_file
+            ]
+        files = []
+        for path in (Path(parent, name) for parent, _, names in os.walk(root) for name in names):
+            with suppress(FileNotFoundError):
+                status = path.lstat()
+                files.append(Listed(f"{folder}/{path.relative_to(root).as_posix()}", status.st_size, status.st_mtime))
+        return files
+
+    def remove_empty_folders(self, folder: str) -> None:
+        """It and those below it. S3 has no folders."""
+        if (root := local_path(folder)) is not None:
+            for emptied, _, _ in os.walk(root, topdown=False):
+                with suppress(OSError):
+                    os.rmdir(emptied)
+
+    def resolve(self, location: str, *, to_write: bool = False) -> tuple[FileSystem | None, str]:
         """The path in S3's file system, or else on this machine."""
         if (path := local_path(location)) is not None:
-            return None, path
+            return None, str(usable(Path(path)))
         scheme, _, key = location.partition("://")
         if scheme not in _S3_SCHEMES or not self._s3:
             raise Unloadable(f"cannot reach {location}: oplog knows local files and, through a REST catalog, S3.")
-        return self._s3(), key
+        return self._s3(to_write), key
 
     def make_folder(self, folder: Path) -> None:
         """Durably, with those above it. One that is there may have been made by a process that was then killed."""
@@ -94,6 +125,11 @@ def local_path(location: str) -> str | None:
         path = location.removeprefix("file:").removeprefix("//")
         return path[1:] if os.path.splitdrive(path[1:])[0] else path
     return None if "://" in location else location
+
+
+def is_denied(error: OSError) -> bool:
+    """Arrow has no type for S3's refusal."""
+    return "ACCESS_DENIED" in str(error)
 
 
 def write_object(filesystem: FileSystem, path: str, chunks: Iterable[bytes | pa.Buffer]) -> int:

@@ -44,6 +44,12 @@ class DataFile:
         self._reads[columns] += 1
         return self._read(columns, rows, self._pieces.setdefault(columns, {}), keeps=self._reads[columns] > 1)
 
+    def has_packed_booleans(self) -> bool:
+        """They are run-length encoded in Parquet's second version of data pages, which Spark cannot read."""
+        groups = map(self._footer.row_group, range(self._footer.num_row_groups))
+        columns = (group.column(place) for group in groups for place in range(group.num_columns))
+        return any(column.physical_type == "BOOLEAN" and "PLAIN" not in column.encodings for column in columns)
+
     def _read(
         self, columns: Columns, rows: BitMap | None, pieces: dict[int, pa.Table | None], keeps: bool
     ) -> Iterator[pa.Table]:

@@ -1,7 +1,7 @@
 """Writes the files of one table's next version, and gathers the updates that would commit it."""
 
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import count
@@ -12,7 +12,6 @@ from pyiceberg.manifest import DataFileContent
 from pyroaring import BitMap
 
 from oplog.errors import OplogError
-from writers.iceberg.catalog.protocol import Catalog
 from writers.iceberg.format import manifests, parquet, schemas
 from writers.iceberg.format.manifests import FileEntry, Manifest, row_count
 from writers.iceberg.format.metadata import MAIN, Json, TableCommit, now_ms
@@ -24,6 +23,9 @@ from writers.protocol import TableChange
 
 # A manifest with fewer files is merged into the next one that is written.
 FULL_MANIFEST_FILES = 100
+# It ends the UUID in each of our files' names, so that `maintain` can tell our leftovers from other writers'. The
+# names keep their usual form, since a table bucket takes no other.
+FILE_NAME_MARK = "0b1060b1"
 
 
 class Draft:
@@ -32,9 +34,10 @@ class Draft:
     def __init__(self, base: Table) -> None:
         self.base = self.table = base
         self.rows_snapshot: Json | None = None
+        self.snapshot_ids: set[int] = set()
         self._updates: list[Json] = []
         self._written: list[str] = []
-        self._id = uuid4()
+        self._id = str(uuid4())[: -len(FILE_NAME_MARK)] + FILE_NAME_MARK
         self._numbers = count()
 
     def put(self, change: TableChange, checkpoint: int) -> None:
@@ -72,11 +75,10 @@ class Draft:
                 self.table.storage.delete(self._written)
             raise
 
-    def discard_unless_in(self, catalog: Catalog) -> None:
-        """After a refusal. A commit that a gateway sent twice is refused too, so the table has the last word."""
+    def discard_if(self, has_not_landed: Callable[[], bool]) -> None:
+        """After a refusal, which proves nothing: a catalog may refuse a commit that it has applied."""
         with suppress(OSError, OplogError):
-            now, (*_, ours) = catalog.load(self.base.name), self.table.metadata.version
-            if not now or all(snapshot["snapshot-id"] != ours for snapshot in now.snapshots):
+            if self._written and has_not_landed():
                 self.table.storage.delete(self._written)
 
     def _delete(self, rows_by_file: dict[DataFile, BitMap], snapshot: Json) -> tuple[list[FileEntry], list[FileEntry]]:
@@ -91,7 +93,7 @@ class Draft:
                 removed.append(file.entry)
                 continue
             encoded = parquet.delete_file(file.entry.location, rows)
-            location = self._write(f"data/{next(self._numbers):05}-{self._id}-deletes.parquet", encoded.content)
+            location = self._write_parquet("-deletes", encoded)
             self.table.known.deleted_rows[location] = {file.entry.location: rows}
             added.append(FileEntry.new(DataFileContent.POSITION_DELETES, location, encoded, snapshot))
         return added, removed
@@ -108,7 +110,7 @@ class Draft:
     def _write_rows(self, batches: Iterable[pa.RecordBatch], snapshot: Json) -> list[FileEntry]:
         entries = []
         for encoded in parquet.data_files(batches, self.table.metadata.schema):
-            location = self._write(f"data/{next(self._numbers):05}-{self._id}.parquet", encoded.content)
+            location = self._write_parquet("", encoded)
             entries.append(FileEntry.new(DataFileContent.DATA, location, encoded, snapshot))
         return entries
 
@@ -125,16 +127,17 @@ class Draft:
         self, snapshot: Json, summary: Json, added: Sequence[FileEntry], removed: Sequence[FileEntry]
     ) -> None:
         listed = [manifest for is_data in (True, False) for manifest in self._list(is_data, snapshot, added, removed)]
-        snapshot_id, json = snapshot["snapshot-id"], self.table.metadata.json
-        name = f"metadata/snap-{snapshot_id}-0-{self._id}.avro"
+        snapshot_id, metadata = snapshot["snapshot-id"], self.table.metadata
+        self.snapshot_ids.add(snapshot_id)
+        location = f"{metadata.metadata_folder}/snap-{snapshot_id}-0-{self._id}.avro"
         live = [entry for manifest in listed for entry in manifest.entries]
         snapshot = snapshot | {
             # Readers order snapshots by time, whichever machine's clock is ahead.
-            "timestamp-ms": max(now_ms(), json["last-updated-ms"] + 1),
-            "manifest-list": self._write(name, manifests.encode_list(snapshot, listed)),
+            "timestamp-ms": max(now_ms(), metadata.json["last-updated-ms"] + 1),
+            "manifest-list": self._write(location, manifests.encode_list(snapshot, listed)),
             "summary": summary | ENGINE | _counts(added, removed, live),
         }
-        ref = (json.get("refs") or {}).get(MAIN, {}) | {"type": "branch", "snapshot-id": snapshot_id}
+        ref = metadata.refs.get(MAIN, {}) | {"type": "branch", "snapshot-id": snapshot_id}
         self._update(
             [{"action": "add-snapshot", "snapshot": snapshot}, {"action": "set-snapshot-ref", "ref-name": MAIN} | ref],
             listed,
@@ -156,10 +159,10 @@ class Draft:
                 kept.append(manifest)
             else:
                 existing += staying
-        metadata, name = self.table.metadata, f"metadata/{self._id}-m{next(self._numbers)}.avro"
-        location = f"{metadata.location}/{name}"
+        metadata = self.table.metadata
+        location = f"{metadata.metadata_folder}/{self._id}-m{next(self._numbers)}.avro"
         manifest, content = manifests.encode_manifest(location, metadata, snapshot, added, existing, removed)
-        self._write(name, content)
+        self._write(location, content)
         return [*kept, manifest]
 
     def _update(self, updates: Sequence[Json], listed: Sequence[Manifest] | None) -> None:
@@ -167,8 +170,11 @@ class Draft:
             self._updates += updates
             self.table = replace(self.table, metadata=self.table.metadata.updated(updates), listed=listed)
 
-    def _write(self, name: str, content: bytes | pa.Buffer) -> str:
-        location = f"{self.table.metadata.location}/{name}"
+    def _write_parquet(self, kind: str, encoded: parquet.Encoded) -> str:
+        name = f"{next(self._numbers):05}-{self._id}{kind}.parquet"
+        return self._write(f"{self.table.metadata.data_folder}/{name}", encoded.content)
+
+    def _write(self, location: str, content: bytes | pa.Buffer) -> str:
         self._written.append(location)
         self.table.storage.write(location, content)
         return location

@@ -116,6 +116,8 @@ def _within_bounds(files: list[DataFile], key: Columns, bound_type: str, keys: S
     if not files or not keys:
         return []
     field_id, field = key[0]
+    if pa.types.is_floating(field.type):  # Bounds leave NaN out.
+        return files
     ends = [_comparable(end) for batch in keys for end in pc.min_max(batch[field.name]).values()]
     least, greatest, kind = min(ends), max(ends), IcebergType.model_validate(bound_type)
     assert isinstance(kind, PrimitiveType)

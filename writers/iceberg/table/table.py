@@ -13,7 +13,7 @@ from oplog.model import TableName
 from writers import sql
 from writers.iceberg.format import manifests, parquet, schemas
 from writers.iceberg.format.manifests import FileEntry, Manifest
-from writers.iceberg.format.metadata import Metadata
+from writers.iceberg.format.metadata import LAYOUT, Metadata
 from writers.iceberg.format.row_numbers import as_bitmap
 from writers.iceberg.storage.files import Storage
 from writers.iceberg.table.data_file import Columns, DataFile
@@ -57,6 +57,10 @@ class Table:
         if snapshot and not ENGINE.items() <= (snapshot.get("summary") or {}).items():
             self._check_what_others_wrote(shape)
         return shape
+
+    @property
+    def needs_mending(self) -> bool:
+        return LAYOUT not in self.metadata.properties
 
     def check(self) -> Shape:
         """Refuses a table that we cannot merge into, for callers that have no other use for its shape."""
@@ -151,11 +155,10 @@ class Table:
         return {name: column["field-id"] for column in mapping if "field-id" in column for name in column["names"]}
 
     def _check_what_others_wrote(self, shape: Shape) -> None:
-        compact = "Compact it with the engine that wrote it, or drop it"
         if any(manifest.listing.partitions and manifest.entries for manifest in self.manifests):
-            schemas.refuse(self.name, "it has partitioned files", compact)
+            schemas.refuse(self.name, "it has partitioned files", "Rewrite its files with the engine that wrote them")
         if any(entry.file.content == DataFileContent.EQUALITY_DELETES for entry in self.entries):
-            schemas.refuse(self.name, "it has equality deletes", compact)
+            schemas.refuse(self.name, "it has equality deletes", "Compact it with the engine that wrote them")
         if any(FileFormat(entry.file.file_format) != FileFormat.PARQUET for entry in self.entries):
             schemas.refuse(self.name, "it has files that are not Parquet")
         # Iceberg does not enforce a key, and a row that we put would silently replace all that share one.
