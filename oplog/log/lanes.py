@@ -59,7 +59,7 @@ class PackedRows(NamedTuple):
 
 def encode(table: SourceTable, operation: RowOperation, seq: pa.Array, lanes: Mapping[str, pa.Array]) -> EncodedRows:
     schema, schema_message = _schema(tuple(lanes))
-    batch_message = pa.RecordBatch.from_arrays([seq, *lanes.values()], schema=schema).serialize()
+    batch_message = pa.RecordBatch.from_arrays([seq, *map(_from_its_start, lanes.values())], schema=schema).serialize()
     payload = _payload(table, operation, _LANES, b"".join([schema_message, batch_message]))
     return EncodedRows(operation, len(seq), batch_message.size, payload)
 
@@ -120,6 +120,12 @@ def join(frames: Sequence[PackedRows]) -> dict[str, pa.Array]:
 def lane_type(kind: str) -> pa.DataType:
     """Besides the kinds of cell, a lane that came as Arrow may have a date, time or decimal type for its kind."""
     return cells.LANE_TYPES.get(kind) or arrow_type(ColumnType.parse(kind))
+
+
+def _from_its_start(lane: pa.Array) -> pa.Array:
+    """Arrow 17 serializes the wrong bytes for text whose first offset is not 0, unless the array is a slice."""
+    starts_late = lane.type in (pa.string(), pa.binary()) and len(lane) and any(lane.buffers()[1][:4].to_pybytes())
+    return pa.concat_arrays([lane]) if starts_late else lane
 
 
 def _batches(frames: Sequence[PackedRows]) -> Iterator[pa.RecordBatch]:

@@ -181,6 +181,7 @@ def upsert_many(column, tmp_path, kind=None):
         (pa.array([datetime(2024, 3, 1, tzinfo=BERLIN)]), "NAIVE_DATE", date(2024, 3, 1)),
         (pa.array([datetime(2024, 3, 1, tzinfo=BERLIN)]), None, datetime(2024, 2, 29, 23, tzinfo=timezone.utc)),
         (pa.array(pd.Series([pd.Period("2024-03")])), None, "2024-03"),
+        (pa.array([b"ab", b"cd"], pa.binary(2))[1:], None, b"cd"),
         (pa.array([timedelta(hours=1)]), None, "1:00:00"),
         (pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8())), None, '{"a":1}'),
         (pa.array([{"on": date(2026, 1, 2), "sum": Decimal("1.50")}]), None, '{"on":"2026-01-02","sum":"1.50"}'),
