@@ -9,6 +9,7 @@ from oplog import api
 from oplog.errors import Conflict, Unavailable
 from oplog.model import Position
 from tests.postgres.server import PASSWORD, USER
+from tests.simulation.kills import check_kills
 from tests.support.cli import oplog, start, write_connector
 from tests.support.destinations import values
 from tests.support.engine import pages, sync
@@ -108,6 +109,11 @@ def test_a_run_outlasts_a_crash_of_the_server_in_the_middle_of_a_commit(
     with postgres_server.connect(postgres_url.rpartition("/")[2]) as connection:
         assert connection.execute(WRITES).fetchall() == [([2, 3, 4, 5],)]
     assert len(values(database)) == 5 and api.verify(project=tmp_path, against=postgres_url).sound
+
+
+@pytest.mark.slow
+def test_killed_processes_and_a_crashed_server(postgres_server, postgres_url):
+    assert check_kills(5, 6, server=postgres_server, url=postgres_url).total() >= 6
 
 
 @pytest.mark.slow

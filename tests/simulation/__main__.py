@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 
+from tests.postgres import server
 from tests.simulation.damage import check_every_byte
 from tests.simulation.faults import scenarios
 from tests.simulation.kills import check_kills
@@ -29,6 +30,12 @@ def kills():
     for iceberg in (False, True):
         counts = sum((check_kills(seed, each, iceberg) for seed in range(projects)), Counter())
         print(f"{projects * each} kills hold in {'Iceberg' if iceberg else 'DuckDB'}: {dict(counts)}", flush=True)
+    with server.running() as postgres:
+        counts = Counter()
+        for seed in range(projects):
+            postgres.execute(f"create database kills_{seed}")
+            counts += check_kills(seed, each, server=postgres, url=postgres.url(f"kills_{seed}"))
+        print(f"{projects * each} kills hold in PostgreSQL: {dict(counts)}", flush=True)
 
 
 for part in (faults, damage, kills):

@@ -1,4 +1,4 @@
-"""SIGKILLs real processes at random moments: the connector, the loader, or both."""
+"""SIGKILLs real processes at random moments: the connector, the loader, or both. It also crashes PostgreSQL."""
 
 import random
 import tempfile
@@ -14,6 +14,7 @@ from tests.support.cli import oplog, start, write_connector
 from tests.support.destinations import comparable
 from writers.duckdb.destination import DuckDBFile
 from writers.iceberg.destination import LocalIceberg
+from writers.postgres.destination import postgres_from
 
 ROWS_A_PAGE = 50
 TABLES = [{"table": name, "primary_key": ["id"]} for name in ("a", "b")]
@@ -32,22 +33,30 @@ with open("journal", "a", buffering=1) as journal:
 """
 
 
-def check_kills(seed, kills, iceberg):
-    """Returns how many kills hit each victim, and how many came before the connector was called."""
+def check_kills(seed, kills, iceberg=False, *, server=None, url=None):
+    """Returns how many kills hit each victim, and how many came before the connector was called.
+
+    With a PostgreSQL `server`, the destination is its empty database at `url`, and the server is a victim too.
+    """
     rng, counts = random.Random(seed), Counter()
     with tempfile.TemporaryDirectory() as folder:
         project = Path(folder).resolve()
         write_connector(project, BODY, TABLES)
         lake = LocalIceberg(str(project / "files/lake"))
         destination = lake if iceberg else DuckDBFile(str(project / "files/warehouse.db"))
-        command = ["run", "--to", destination.label]
+        destination = postgres_from(url, {}) if server else destination
+        to = url or destination.label
+        command = ["run", "--to", to]
+        victims = ["connector", "loader", "both", *(["server"] if server else [])]
         began = time.monotonic()
         oplog(project, *command, env={"PAGES": 15})
         whole_run_seconds = time.monotonic() - began
         while counts.total() - counts["during recovery"] < kills:
             starts = (project / "journal").read_text().count("start")
-            victim = rng.choice(["connector", "loader", "both"])
-            if _kill(start(project, *command, env={"PAGES": 15}), victim, rng.uniform(0, whole_run_seconds)):
+            victim = rng.choice(victims)
+            process = start(project, *command, env={"PAGES": 15})
+            time.sleep(rng.uniform(0, whole_run_seconds))
+            if _crash(server, process) if victim == "server" else _kill(process, victim):
                 counts[victim] += 1
                 counts["during recovery"] += (project / "journal").read_text().count("start") == starts
             _whole_pages(destination)
@@ -56,14 +65,22 @@ def check_kills(seed, kills, iceberg):
         assert _whole_pages(destination) == returned
         logged = [c.state["page"] for run in api.runs(project=project) for c in run.checkpoints]
         assert logged == list(range(1, returned + 1)), "a page was logged twice, or not at all"
-        assert api.verify(project=project, against=destination.label).sound
+        assert api.verify(project=project, against=to).sound
         assert not (project / "files/scratch").exists()
     return counts
 
 
-def _kill(process, victim, after_seconds):
+def _crash(server, process):
+    """False if the run had ended already."""
+    is_running = process.poll() is None
+    server.crash()
+    server.start()
+    process.communicate(timeout=120)
+    return is_running
+
+
+def _kill(process, victim):
     """False if the victim was not there to be killed. Either way, nothing may be left running."""
-    time.sleep(after_seconds)
     connector = psutil.Process(process.pid)
     loaders = connector.children()
     targets = {"connector": [connector], "loader": loaders, "both": [*loaders, connector]}[victim]
