@@ -8,6 +8,7 @@ from dataclasses import fields
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
+from msgspec.structs import asdict
 
 from oplog.cli import output
 from oplog.log.records import Finding
@@ -58,9 +59,12 @@ def _complaints(
 
 
 def _as_json(done: "Result | Recorded | Replayed", result: Result) -> dict[str, Any]:
-    answer = {field.name: getattr(result, field.name) for field in fields(result) if field.name != "mask"}
+    answer = {
+        field.name: getattr(result, field.name) for field in fields(result) if field.name not in ("mask", "signal")
+    }
     answer |= {
         "succeeded": result.succeeded,
+        "counts": asdict(result.counts),
         "destination": result.destination.label,
         "state": result.mask.state(result.state),
     }

@@ -9,9 +9,8 @@ from pathlib import Path
 
 from oplog.errors import OplogError
 from oplog.model import Naming, State
-from oplog.recording.answers import answers_in, line_of
 from oplog.recording.approving import EARLY_SECONDS, Outcome, write_approved
-from oplog.recording.clock import local_zone
+from oplog.recording.clock import local_zone, slack_seconds
 from oplog.recording.folder import (
     Approved,
     Manifest,
@@ -22,6 +21,7 @@ from oplog.recording.folder import (
     replace,
     write_json,
 )
+from oplog.recording.matching import note_patterns
 from oplog.recording.playing import Stage, play, recording_into
 from oplog.recording.questions import Fields
 from oplog.recording.recorder import Recorder
@@ -125,12 +125,15 @@ def record(
 def _prove(stage: Stage, draft: Recording, manifest: Manifest, secrets: Secrets, recorded: Recorded) -> None:
     """The approved result is a replay's and not the live run's, since that one was made with the real secrets."""
     live = Outcome(stage, recorded.result.state)
-    learned: dict[int, Fields] = {}
-    result, _ = play(stage, draft, manifest, quiet=True, early_seconds=EARLY_SECONDS, learned=learned)
-    early = Outcome(stage, _alike(result, recorded).state)
-    note_patterns(draft.answers, learned)
-    result, _ = play(stage, draft, manifest, quiet=True)
-    last = Outcome(stage, _alike(result, recorded).state)
+
+    def replayed(early_seconds: float) -> Outcome:
+        learned: dict[int, Fields] = {}
+        result, _ = play(stage, draft, manifest, quiet=True, early_seconds=early_seconds, learned=learned)
+        _require_alike(result, recorded)
+        note_patterns(draft.answers, learned, slack_seconds(manifest.seconds))
+        return Outcome(stage, result.state)
+
+    early, last = replayed(EARLY_SECONDS), replayed(0)
     draft.approved_folder.mkdir()
     approved = write_approved(draft.approved_folder, stage, manifest, early, last, secrets)
     recorded.not_compared = not_compared(approved)
@@ -141,7 +144,7 @@ def _prove(stage: Stage, draft: Recording, manifest: Manifest, secrets: Secrets,
         )
 
 
-def _alike(result: Result, recorded: Recorded) -> Result:
+def _require_alike(result: Result, recorded: Recorded) -> None:
     if result.outcome == "interrupted":
         raise KeyboardInterrupt
     if not result.succeeded:
@@ -153,23 +156,11 @@ def _alike(result: Result, recorded: Recorded) -> Result:
             "rows and not emit them."
         )
     else:
-        return result
+        return
     raise OplogError(
         f"the recording was not saved, since {problem}\nIf a setting was taken for a secret and replaced, name it "
         'under [tool.oplog] in pyproject.toml: not-secret = ["its_name"].'
     )
-
-
-def note_patterns(answers: Path, learned: dict[int, Fields]) -> None:
-    """This also rids the recording of what was computed from a secret, such as a signature."""
-    if not learned:
-        return
-    with (rewritten := answers.with_suffix(".new")).open("wb") as file:
-        for offset, answer in answers_in(answers):
-            answer.varying = learned.get(offset, {})
-            answer.fields = {name: text for name, text in answer.fields.items() if name not in answer.varying}
-            file.write(line_of(answer))
-    rewritten.replace(answers)
 
 
 def _unlike_the_live_run(live: Outcome, last: Outcome, approved: Approved) -> Iterator[str]:

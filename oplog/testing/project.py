@@ -125,7 +125,8 @@ class TemporaryProject:
         for checkpoint in range(1, unbroken.counts.checkpoints + 1):
             folder = self._new_folder()
             broken, _ = sync_in(folder, failing_after=checkpoint)
-            story = f"after failing at checkpoint {checkpoint}, and resuming from the state {broken.state}"
+            shown = broken.mask.state(broken.state)
+            story = f"after failing at checkpoint {checkpoint}, and resuming from the state {shown}"
             assert broken.counts.checkpoints == checkpoint, (
                 f"a sync ended before checkpoint {checkpoint}: {broken.error}"
             )

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from oplog.recording.folder import Manifest, Recording
+from oplog.recording.matching import note_patterns
 from oplog.recording.playing import recording_into, replaying
-from oplog.recording.record import note_patterns
 from oplog.recording.recorder import Recorder
 from oplog.recording.secrets import secrets_of
 from oplog.recording.stand_ins import with_usable_keys
@@ -52,7 +52,7 @@ class Tape:
 
     def learn(self, function):
         self.replay(function, early_seconds=2, learned=(learned := {}))
-        note_patterns(self.recording.answers, learned)
+        note_patterns(self.recording.answers, learned, 120)
 
     def replay(self, function, **options):
         source = SimpleNamespace(schema=lambda configuration: function(**configuration))

@@ -9,6 +9,7 @@ import requests
 import time_machine
 
 from oplog.errors import SyncStopped
+from oplog.recording.actions import action
 from oplog.recording.varying import fits, pattern_for
 
 A_MONTH_AGO = datetime.now(timezone.utc).replace(hour=12) - timedelta(days=31)
@@ -34,6 +35,19 @@ def test_times_and_nonces_match_a_month_later_but_a_page_or_a_period_must_be_the
     ]:
         with pytest.raises(SyncStopped, match=told):
             tape.replay(lambda change=change: run(**change))
+
+
+def test_what_varies_is_learned_in_any_order_and_even_where_it_was_the_same_by_chance(tape):
+    fetch = action("fetch")(lambda account, page, nonce: [account, page])
+    calls = [(account, page) for page in range(300) for account in ("northern-region", "southern-region")]
+
+    def run(order, first_nonce):
+        return [fetch(*call, first_nonce if call == calls[0] else uuid.uuid4().hex) == list(call) for call in order]
+
+    tape.record(lambda: run(calls, "by-chance"))
+    tape.learn(lambda: run(sorted(calls, reverse=True), "by-chance"))
+    assert all(tape.replay(lambda: run(sorted(calls), "another-one")))
+    assert tape.text.count('"varying":{"nonce":"<any>"}') == len(calls)
 
 
 def test_sleeping_takes_no_time_and_yet_moves_every_clock(tape):
