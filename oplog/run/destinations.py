@@ -24,7 +24,7 @@ _KEYWORDS = re.compile(r"\s*(host|hostaddr|port|dbname|user|password|service)\s*
 def destination_from(to: str | os.PathLike[str], project: Path, console: Console) -> AnyDestination:
     """A PostgreSQL URL, `iceberg:DIR`, a destination file ending in `.json`, or any other path for a DuckDB file."""
     text = os.fspath(to)
-    if text.lstrip().lower().startswith(("postgresql:", "postgres:")) or _KEYWORDS.match(text):
+    if _is_for_postgres(text):
         return postgres_from(text, os.environ)
     path = text.removeprefix("iceberg:")
     if "://" in path:
@@ -42,6 +42,11 @@ def destination_from(to: str | os.PathLike[str], project: Path, console: Console
     return DuckDBFile(absolute) if path == text else LocalIceberg(absolute)
 
 
+def url_to_offer(to: str) -> str:
+    """A PostgreSQL URL as a message may repeat it, with no password. Nothing for any other destination."""
+    return postgres_from(to, os.environ).address.for_oplog if _is_for_postgres(to) else ""
+
+
 def catalog_from(settings: Mapping[str, Any] | str | os.PathLike[str], project: Path, console: Console) -> RestCatalog:
     """From a destination file, or from its content."""
     if isinstance(settings, Mapping):
@@ -57,6 +62,10 @@ def catalog_from(settings: Mapping[str, Any] | str | os.PathLike[str], project: 
             "Write ${NAME} to take it from the environment, or add the file to .gitignore.",
         )
     return catalog
+
+
+def _is_for_postgres(text: str) -> bool:
+    return text.lstrip().lower().startswith(("postgresql:", "postgres:")) or bool(_KEYWORDS.match(text))
 
 
 def _read(path: Path) -> dict[str, Any]:

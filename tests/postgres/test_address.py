@@ -49,6 +49,12 @@ def test_neither_a_password_nor_a_spelling_makes_another_destination(url, tmp_pa
     assert SECRET not in repr(destination) and SECRET in destination.secrets[0]
 
 
+def test_an_offered_url_has_no_password_and_connects_as_safely():
+    address = address_from(f"postgresql://me:{SECRET}@db.example/shop?schema=raw&sslmode=verify-full&sslpassword=x", {})
+    assert address.for_oplog == "postgresql://me@db.example/shop?schema=raw&sslmode=verify-full"
+    assert address.for_psql == "postgresql://me@db.example/shop?sslmode=verify-full"
+
+
 def test_the_schema_and_the_environment_tell_destinations_apart():
     environment = {"PGHOST": "prod.example", "PGPORT": "6543", "PGDATABASE": "other", "PGUSER": "me", "PGPASSWORD": "x"}
     assert address_from("postgresql:///shop?schema=raw", environment).label == (

@@ -20,6 +20,8 @@ _SERVER = re.compile(r"(?:\[(?P<address>[^]]+)]|(?P<name>[^:\[\]]*))(?::(?P<port
 _PARAMETER = re.compile(r"(?P<name>[A-Za-z_]+)=(?P<value>.*)")
 # What tells one database from another, with the variables from which libpq takes it if the URL is silent.
 _VARIABLES = {"host": "PGHOST", "hostaddr": "PGHOSTADDR", "port": "PGPORT", "dbname": "PGDATABASE", "user": "PGUSER"}
+_NAMING = (*_VARIABLES, "service")
+_SECRET_NAME = re.compile(r"pass(?!file)|pwd|secret|token|_key$", re.IGNORECASE)
 _DEFAULT_PORT = "5432"
 # It quotes nothing of the URL, in which we could not tell the password from the rest.
 _MALFORMED = (
@@ -39,22 +41,38 @@ class Address(Struct, frozen=True):
 
     @property
     def label(self) -> str:
-        return self._url({} if self.schema == DEFAULT_SCHEMA else {"schema": self.schema})
+        """With only what names the schema, so that a new password or `sslmode` does not make another destination."""
+        return self._url(self._schema_parameter)
 
     @property
-    def database_url(self) -> str:
-        """The label as psql takes it."""
-        return self._url({})
+    def for_oplog(self) -> str:
+        """For a command that we offer. It has no password, but must not connect less safely than the user did."""
+        return self._url(self._schema_parameter | self._options)
+
+    @property
+    def for_psql(self) -> str:
+        return self._url(self._options)
 
     @property
     def secrets(self) -> tuple[str, ...]:
         """To mask a password that is also the user's or the database's name would only point it out."""
-        passwords = (value for name, value in self.settings.items() if re.search("password|secret|_key$", name))
+        passwords = (value for name, value in self.settings.items() if _SECRET_NAME.search(name))
         return tuple(password for password in passwords if password not in self.label)
 
+    @property
+    def _schema_parameter(self) -> dict[str, str]:
+        return {} if self.schema == DEFAULT_SCHEMA else {"schema": self.schema}
+
+    @property
+    def _options(self) -> dict[str, str]:
+        return {
+            name: value
+            for name, value in self.settings.items()
+            if name not in _NAMING and not _SECRET_NAME.search(name)
+        }
+
     def _url(self, parameters: dict[str, str]) -> str:
-        """With only what names the database, so that a new password or `sslmode` does not make another one."""
-        named = {name: value for name in (*_VARIABLES, "service") if (value := self.settings.get(name))}
+        named = {name: value for name in _NAMING if (value := self.settings.get(name))}
         if named.get("port") == _DEFAULT_PORT and "service" not in named:
             del named["port"]
         user = quote(named.pop("user"), safe="") + "@" if "user" in named else ""

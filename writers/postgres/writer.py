@@ -139,7 +139,7 @@ class PostgresWriter:
             self.close()
 
     def where(self, tables: Sequence[TableName]) -> str:
-        command = shell_command("psql", self._address.database_url)
+        command = shell_command("psql", self._address.for_psql)
         line = f"The data is in the schema {self.default_schema}. Open it with: {command}"
         return f"{line}, then: SELECT * FROM {identifier(*tables[0])};" if tables else line
 
