@@ -14,7 +14,7 @@ from writers.duckdb.destination import DuckDBFile
 project, way = sys.argv[1:]
 log, here = log_at(project, None), Path.cwd()
 with closing(DuckDBFile("warehouse.db").open(log.id, here)) as writer:
-    loader = Loader(writer, LoadOptions("fivetran"), Position(), here)
+    loader = Loader(log, writer, LoadOptions("fivetran"), Position(), here)
     loader.inspector = Inspector() if way == "with" else None
     loader.take(checkpoints_after(log, 0))
     for _ in loader.load():

@@ -1,7 +1,7 @@
 """Looks over the fold's shoulder, and gathers what the findings of a run are made of."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import chain
 
 from oplog.log.records import Finding
@@ -10,6 +10,7 @@ from replay.findings import keys
 from replay.findings.tally import Tally
 from replay.findings.values import suspects
 from replay.findings.widening import BecomingText
+from replay.fold.draft import RetypedColumn
 from replay.fold.naming import NamedBlock
 from replay.fold.staging import Staging
 from replay.fold.survey import Survey
@@ -85,6 +86,17 @@ class Inspector:
         unmatched = keys.unmatched_patches(workspace, staged, stored) if staged.patches else ()
         for kind, count, example in chain(conflicts, unmatched):
             self._tally.add(kind, survey.table, ", ".join(staged.shape.key), count, example)
+
+    def see_retyped(self, columns: Iterable[RetypedColumn]) -> None:
+        for column in columns:
+            samples = {"retyped_from_log": column.recovered, "retyped_from_stored": column.lacking}
+            if column.wanted != STRING:
+                samples["declared_type_unfit"] = column.unfit
+            for kind, sample in samples.items():
+                if sample.count:
+                    self._tally.add(kind, column.table, column.name, sample.count, repr(sample.example))
+            if column.new:  # Its values have their zeros back.
+                self._tally.withdraw("text_changed", column.table, column.name)
 
     def join(self, other: "Inspector") -> None:
         self._tally.add_all(other._tally)

@@ -18,6 +18,12 @@ MESSAGES = {
     "merged_names": "different spellings became one name",
     "keyless_table": "has no primary key, so a changed row is added beside the old one",
     "widened_to_text": "values of different types made it a text column",
+    "declared_type_unfit": "did not take its declared type, which does not fit these values; correct them, and replay "
+    "with --current-schema",
+    "retyped_from_stored": "changed type, and the log lacks what was emitted, so the stored values were converted; "
+    "--resync fetches them again",
+    "retyped_from_log": "changed type, and holds what was emitted; Fivetran converts what it stored, and would differ "
+    "until a re-sync",
     "text_changed": "text was taken for a number and lost its trailing zeros; declare it STRING or DECIMAL",
     "float_rounded": "Fivetran stores this column as a 32-bit FLOAT, which rounds these values; declare it DOUBLE",
     "nan_as_null": "NaN was stored as NULL",
@@ -37,6 +43,9 @@ class Tally:
         key = kind, None if table is None else str(table), column
         earlier = self._findings.get(key) or Finding(*key, 0, shortened(example), MESSAGES[kind])
         self._findings[key] = replace(earlier, count=earlier.count + count)
+
+    def withdraw(self, kind: str, table: object, column: str) -> None:
+        self._findings.pop((kind, str(table), column), None)
 
     def add_all(self, findings: "Tally | list[Finding]") -> None:
         for finding in findings:

@@ -14,8 +14,9 @@ from replay.fold.blocks import read_blocks
 from replay.fold.grouping import GroupedTable
 from replay.fold.merge import has_repeated_keys, merge, patched_keys
 from replay.fold.naming import NamedBlock, name_block
+from replay.fold.retyping import Past, Retyper
 from replay.fold.staging import Staging
-from replay.fold.stored import Truncation, check_new_key, needs_rewrite, stored_rows, stores_huge_integers, with_deleted
+from replay.fold.stored import StoredRows, Truncation, check_new_key, with_deleted
 from replay.fold.survey import Survey
 from replay.fold.workspace import Workspace
 from replay.rules.declared import declared_tables
@@ -44,6 +45,7 @@ class Target:
     names: Names
     is_included: Callable[[TableName], bool]
     declarations: Sequence[Declaration]
+    past: Past
     is_missing: Callable[[TableName], bool] = lambda table: False
 
 
@@ -61,6 +63,7 @@ class Fold:
     def __init__(
         self, group: Sequence[LoggedCheckpoint], target: Target, workspace: Workspace, observer: Observer | None
     ) -> None:
+        self.retyper = Retyper(target.past, target.names, workspace)
         self._group = group
         self._target = target
         self._workspace = workspace
@@ -72,6 +75,7 @@ class Fold:
         self._declared = declared_tables(declarations, target.names)
         self._table_names: dict[SourceTable, TableName] = {}
         self._surveys: dict[TableName, Survey] = {}
+        self._stored: dict[TableName, StoredRows] = {}
         self._kept: dict[TableName, list[NamedBlock]] = defaultdict(list)
 
     def changes(self) -> list[TableChange]:
@@ -92,7 +96,7 @@ class Fold:
                 self._observer.see_block(self._surveys[table], shapes[table], named)
             staged[table].add(named)
         changes = (self._change(table, staged[table], truncations[table]) for table in shapes)
-        return [change for change in changes if change.rows or change.shape != self._surveys[change.table].stored]
+        return [c for c in changes if c.rows or c.replaces_all or c.shape != self._surveys[c.table].stored]
 
     def _handed_over(self) -> Iterator[tuple[TableName, NamedBlock]]:
         """The kept blocks, each let go of once it has been taken."""
@@ -127,14 +131,15 @@ class Fold:
         return truncations
 
     def _shapes(self, truncated: Iterable[TableName]) -> dict[TableName, Shape]:
-        target = self._target
-        for table in (*self._declared, *(table for table in truncated if table in target.contents.tables)):
+        target, given = self._target, self._group[0].shapes
+        for table in (*self._declared, *given, *(table for table in truncated if table in target.contents.tables)):
             if self._is_wanted(table, self._group[-1].number):
                 self._survey(table)
         shapes, numbers = {}, [checkpoint.number for checkpoint in self._group]
         for table, survey in self._surveys.items():
-            has_huge = partial(stores_huge_integers, target.writer, table)
-            shape = survey.shape(has_huge)
+            has_huge = self._stored[table].has_huge_integers if table in self._stored else lambda column: False
+            # A step of the base lacks the values that were overwritten since, so it says what they made of its tables.
+            shape = Shape(*given[table]) if table in given else survey.shape(has_huge)
             if shape and shape.key and shape != survey.stored and len(numbers) > 1:
                 grouped = GroupedTable(survey, self._kept.get(table, ()), numbers, has_huge)
                 shape = grouped.shape(shape, partial(self._survey_alone, survey))
@@ -148,14 +153,14 @@ class Fold:
         return shapes
 
     def _change(self, table: TableName, staged: Staging, truncation: Truncation) -> TableChange:
-        workspace, old, new = self._workspace, self._surveys[table].stored, staged.shape
+        workspace, old, new = self._workspace, self._stored.get(table), staged.shape
         stored = Spool(new.arrow_schema, workspace.scratch)
         if old:
-            keys = patched_keys(workspace, staged)
-            for batch in stored_rows(self._target.writer, table, old, new, keys, truncation):
-                stored.append(batch)
-            if old.key != new.key:
-                check_new_key(workspace, table, old, new.key, stored)
+            first = next(checkpoint for checkpoint in self._group if self._is_wanted(table, checkpoint.number))
+            self.retyper.take_emitted_text(old, new, first)
+            stored = stored.like(old.needed(new, patched_keys(workspace, staged), truncation))
+            if old.shape.key != new.key:
+                check_new_key(workspace, table, old.shape, new.key, stored)
         repeats_keys = has_repeated_keys(workspace, staged)
         if self._observer:
             self._observer.see_staged(self._surveys[table], staged, stored, repeats_keys, workspace)
@@ -166,14 +171,26 @@ class Fold:
         if truncation.deferred:
             swept = (with_deleted(batch, pc.or_(batch[DELETED], truncation.is_not_spared(batch))) for batch in rows)
             rows = Spool(new.arrow_schema, workspace.scratch, swept)
-        return TableChange(table, new, rows, replaces_all=old is not None and needs_rewrite(old, new))
+        return TableChange(table, new, rows, replaces_all=old is not None and old.needs_rewrite(new))
 
     def _survey(self, table: TableName) -> Survey:
         if table not in self._surveys:
             if table not in self._target.contents.tables and self._target.is_missing(table):
                 raise TableMissing(table)
-            self._surveys[table] = Survey(table, self._target.writer.shape(table), self._declared.get(table))
+            self._surveys[table] = Survey(table, self._stored_shape(table), self._declared.get(table))
         return self._surveys[table]
+
+    def _stored_shape(self, table: TableName) -> Shape | None:
+        """With the types that its columns take before the first checkpoint's values widen them."""
+        target, first = self._target, self._group[0]
+        if (shape := target.writer.shape(table)) is None:
+            return None
+        stored = self._stored[table] = StoredRows(target.writer, table, shape)
+        if table in first.shapes:
+            self.retyper.take_given_types(stored, Shape(*first.shapes[table]), first)
+        elif table in self._declared and table in target.contents.own and self._is_wanted(table, first.number):
+            self.retyper.take_declared_types(stored, self._declared[table], first)
+        return stored.shape
 
     def _survey_alone(self, of_group: Survey, number: int) -> Survey:
         survey = Survey(of_group.table, of_group.stored, of_group.declared)

@@ -1,6 +1,6 @@
 """The rows that a destination already has, as far as a change needs them, in the table's new shape."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -47,35 +47,50 @@ def needs_rewrite(old: Shape, new: Shape) -> bool:
     return not is_kept or old.key != new.key or not {SYNCED, DELETED} <= old.columns.keys()
 
 
-def stores_huge_integers(writer: Writer, table: TableName, column: str) -> bool:
-    ends = (end for batch in writer.read(table) for end in pc.min_max(batch[column]).as_py().values())
-    return any(abs(end or 0) > EXACT_IN_DOUBLE_MAX for end in ends)
+class StoredRows:
+    """One table as the fold finds it: in the destination, or with columns that it has just given another type."""
 
+    def __init__(self, writer: Writer, table: TableName, shape: Shape) -> None:
+        self.table = table
+        self.shape = shape
+        self._writer = writer
+        self._retyped: Spool | None = None
 
-def stored_rows(
-    writer: Writer, table: TableName, old: Shape, new: Shape, patched_keys: Spool, truncation: Truncation
-) -> Iterator[pa.RecordBatch]:
-    """All of them for a rewrite; else those that are patched or truncated. An immediate truncate is applied."""
+    def read_all(self) -> Iterable[pa.RecordBatch]:
+        return self._writer.read(self.table) if self._retyped is None else self._retyped
 
-    def is_truncated(batch: pa.RecordBatch) -> pa.Array:
-        is_live = pc.invert(batch[DELETED])
-        return is_live if truncation.at_us else pc.and_(is_live, truncation.is_not_spared(batch))
+    def replace(self, shape: Shape, rows: Spool) -> None:
+        self.shape, self._retyped = shape, rows
 
-    def read(keys: Spool | None) -> Iterator[pa.RecordBatch]:
-        return (reshaped(batch, old, new) for batch in writer.read(table, keys))
+    def needs_rewrite(self, new: Shape) -> bool:
+        return self._retyped is not None or needs_rewrite(self.shape, new)
 
-    def chosen() -> Iterator[pa.RecordBatch]:
-        if needs_rewrite(old, new):
-            yield from read(None)
-            return
-        if truncation:
-            yield from (batch.filter(is_truncated(batch)) for batch in read(None))
-        if patched_keys:
-            for batch in read(patched_keys):
-                yield batch.filter(pc.invert(is_truncated(batch))) if truncation else batch
+    def has_huge_integers(self, column: str) -> bool:
+        ends = (end for batch in self.read_all() for end in pc.min_max(batch[column]).as_py().values())
+        return any(abs(end or 0) > EXACT_IN_DOUBLE_MAX for end in ends)
 
-    for batch in chosen():
-        yield with_deleted(batch, pa.repeat(True, len(batch))) if truncation.at_us else batch
+    def needed(self, new: Shape, patched_keys: Spool, truncation: Truncation) -> Iterator[pa.RecordBatch]:
+        """All of them for a rewrite; else those that are patched or truncated. An immediate truncate is applied."""
+
+        def is_truncated(batch: pa.RecordBatch) -> pa.Array:
+            is_live = pc.invert(batch[DELETED])
+            return is_live if truncation.at_us else pc.and_(is_live, truncation.is_not_spared(batch))
+
+        def in_new_shape(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            return (reshaped(batch, self.shape, new) for batch in batches)
+
+        def chosen() -> Iterator[pa.RecordBatch]:
+            if self.needs_rewrite(new):
+                yield from in_new_shape(self.read_all())
+                return
+            if truncation:
+                yield from (batch.filter(is_truncated(batch)) for batch in in_new_shape(self.read_all()))
+            if patched_keys:
+                for batch in in_new_shape(self._writer.read(self.table, patched_keys)):
+                    yield batch.filter(pc.invert(is_truncated(batch))) if truncation else batch
+
+        for batch in chosen():
+            yield with_deleted(batch, pa.repeat(True, len(batch))) if truncation.at_us else batch
 
 
 def with_deleted(batch: pa.RecordBatch, deleted: pa.Array) -> pa.RecordBatch:

@@ -57,7 +57,7 @@ class Delivery:
         self.note = read_note(log, self.label)
         standing = standing_of(log, self.label, contents, self.note)
         self.reached, self.is_placed = standing.number or 0, standing.number is not None
-        self.loader = Loader(writer, options, contents.position, scratch)
+        self.loader = Loader(log, writer, options, contents.position, scratch)
         self.loader.adopted = contents.own - contents.mixed if standing.has_more else frozenset()
         self.missing = MissingTables(log, self.reached, contents, self.note, self.loader.names)
         self.loader.is_missing = lambda table: table in self.missing

@@ -4,17 +4,21 @@ import random
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
 from oplog.errors import Conflict, OplogError, Unavailable, Unloadable
 from oplog.log.checkpoints import LoggedCheckpoint
+from oplog.log.reader import Log
 from oplog.model import Declaration, Naming, Position, TableName
 from replay.findings.inspector import Inspector
+from replay.fold.draft import RetypedColumn
 from replay.fold.fold import Fold, Target
 from replay.fold.grouping import ShapeChanges
 from replay.fold.workspace import Workspace
+from replay.load.past import LoggedPast
+from replay.load.reading import declarations_for
 from replay.rules.names import Names
 from writers.protocol import ChangeSet, Shape, TableChange, Writer
 
@@ -45,12 +49,13 @@ class Commit:
     checkpoints: Sequence[LoggedCheckpoint] = ()
     reshaped: Sequence[Reshaping] = field(default_factory=list)
     rows: int = 0  # The operations that it folded, or the rows that a move wrote.
+    retyped: Sequence[RetypedColumn] = ()
 
 
 class Loader:
     """`shown` is the position that the destination last showed."""
 
-    def __init__(self, writer: Writer, options: LoadOptions, shown: Position, scratch: Path) -> None:
+    def __init__(self, log: Log, writer: Writer, options: LoadOptions, shown: Position, scratch: Path) -> None:
         self.shown = shown
         self.names = Names(options.naming, options.default_schema or writer.default_schema)
         self.inspector: Inspector | None = None
@@ -60,6 +65,7 @@ class Loader:
         self.adopted: frozenset[TableName] = frozenset()  # For the next commit to record.
         self._writer = writer
         self._options = options
+        self._past = LoggedPast(log, options.redeclarations, self.names)
         self._workspace = Workspace(scratch)
         self._checkpoints: Iterable[LoggedCheckpoint] = ()
         self._waiting: deque[LoggedCheckpoint] = deque()
@@ -131,11 +137,14 @@ class Loader:
         if contents.position != self.shown:
             return self._already_committed(contents.position)
         group, options = self._next_group(), self._options
-        declarations = self._declarations_for(group[0])
-        target = Target(self._writer, contents, self.names, options.is_included, declarations, self.is_missing)
+        declarations = declarations_for(group[0], options.redeclarations, self.names)
+        target = Target(
+            self._writer, contents, self.names, options.is_included, declarations, self._past, self.is_missing
+        )
         inspector = Inspector() if self.inspector else None
         try:
-            changes = Fold(group, target, self._workspace, inspector).changes()
+            fold = Fold(group, target, self._workspace, inspector)
+            changes = fold.changes()
             self._writer.check_files([(table, path) for table, path, _ in self._files(group)])
             reshaped = self.commit(group[-1].position, changes)
         except ShapeChanges as change:
@@ -150,8 +159,9 @@ class Loader:
         # After a split, groups grow back by steps, so that a run of widenings is not read over and over.
         self._group_size = min(self._group_size * 4, _GROUP_CHECKPOINTS_MAX)
         if self.inspector and inspector:
+            self.inspector.see_retyped(fold.retyper.columns)
             self.inspector.join(inspector)
-        return self._with_files_placed(group, contents.position, reshaped)
+        return replace(self._with_files_placed(group, contents.position, reshaped), retyped=fold.retyper.columns)
 
     def _already_committed(self, position: Position) -> Commit:
         """A commit whose reply was lost did land, or a replay of the same log got there first."""
@@ -182,14 +192,6 @@ class Loader:
                 break
             group.append(checkpoint)
         return group
-
-    def _declarations_for(self, checkpoint: LoggedCheckpoint) -> Sequence[Declaration]:
-        declarations: Sequence[Declaration] = checkpoint.opening.declarations
-        for number, later in self._options.redeclarations:
-            if number > checkpoint.number:
-                tables = {self.names.table(declaration.table) for declaration in later}
-                declarations = [*(d for d in declarations if self.names.table(d.table) not in tables), *later]
-        return declarations
 
     def _files(self, group: Sequence[LoggedCheckpoint]) -> Iterator[tuple[TableName, str, Iterator[bytes]]]:
         for checkpoint in group if self._options.places_files else ():

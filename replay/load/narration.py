@@ -7,6 +7,7 @@ from oplog.model import DELETED, SYNCED, TableName
 from oplog.words import checkpoint_range, counted
 from replay.load.loader import Commit
 from replay.load.messages import Say
+from replay.rules.widening import widest
 from writers.protocol import Shape
 
 _COLUMNS_NAMED_MAX = 12
@@ -25,6 +26,13 @@ class Narrator:
         for reshaping in commit.reshaped if commit.checkpoints else ():
             if changes := "; ".join(describe_reshaping(*reshaping, columns_max=_COLUMNS_NAMED_MAX)):
                 self._say("INFO", changes)
+        for column in commit.retyped:
+            if column.lacking.count:
+                self._say(
+                    "WARNING",
+                    f"the log lacks what was emitted for {counted(column.lacking.count, 'value')} in column "
+                    f"{column.name} of {column.table}, so the stored {column.old} was converted to {column.new}",
+                )
         if commit.checkpoints:
             self._first, self._last = self._first or commit.checkpoints[0].number, commit.number
             self._rows += commit.rows
@@ -53,7 +61,8 @@ def describe_reshaping(
         yield f"removed {'column' if len(removed) == 1 else 'columns'} {named(removed)} from {table}"
     for name, kind in columns.items():
         if old.columns.get(name, kind) != kind:
-            yield f"widened column {name} of {table} from {old.columns[name]} to {kind}"
+            is_wider = widest({old.columns[name], kind}, False, lambda: False) == kind
+            yield f"{'widened' if is_wider else 'changed'} column {name} of {table} from {old.columns[name]} to {kind}"
     if added:
         yield f"added {'column' if len(added) == 1 else 'columns'} {named(added)} to {table}"
     if old.key != new.key:

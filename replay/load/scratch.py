@@ -39,7 +39,7 @@ class ScratchTables:
         check_whole(log, line)
         redeclarations = [*redeclarations_on(log, line), *options.redeclarations]
         options = replace(options, coalesce=True, places_files=False, redeclarations=redeclarations)
-        with closing(Loader(self.writer, options, self.writer.contents().position, self._scratch)) as loader:
+        with closing(Loader(log, self.writer, options, self.writer.contents().position, self._scratch)) as loader:
             loader.take(
                 checkpoints_on(log, line.after(after))
                 if after

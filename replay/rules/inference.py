@@ -18,7 +18,7 @@ FRACTION = r"-?(?:0|[1-9][0-9]*)\.[0-9]+"
 DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
 TIME = r"[T ](?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:\.[0-9]{1,6})?"
 ZONE = r"(?:Z|[+-](?:[01][0-9]|2[0-3]):[0-5][0-9])"
-_FRACTION_DIGITS_MAX = 15
+FRACTION_DIGITS_MAX = 15
 _YEARS_1_TO_9999_US = range(-62135596800 * 10**6, 253402300800 * 10**6)
 
 
@@ -66,7 +66,7 @@ def _numbers(text: pa.Array) -> Needs:
     needs = needs_of_integers(integers.cast(pa.int64())) if len(integers) else Needs(frozenset())
     if not len(fractions):
         return needs
-    if pc.max(pc.binary_length(pc.ascii_ltrim(fractions, "-"))).as_py() > _FRACTION_DIGITS_MAX + len("."):
+    if pc.max(pc.binary_length(pc.ascii_ltrim(fractions, "-"))).as_py() > FRACTION_DIGITS_MAX + len("."):
         return TEXT
     return needs._replace(types=needs.types | {model.DOUBLE})
 

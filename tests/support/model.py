@@ -20,7 +20,10 @@ class BrokenRule(Exception):
 
 @dataclass
 class Table:
-    """A DECIMAL type is (precision, scale); every other is its name. Rows hold `deleted` and `touched` too."""
+    """A DECIMAL type is (precision, scale); every other is its name.
+
+    Rows hold `deleted` and `touched` too, and in `emitted` the Value that each of their values came from.
+    """
 
     key: tuple
     types: dict = field(default_factory=dict)
@@ -33,6 +36,7 @@ class Value:
     value: object
     text: str
     given_as: type | None = None  # For a whole number in an undeclared key.
+    sent_as: str = "text"
 
 
 def float32(number):
@@ -146,6 +150,75 @@ def converted(value, kind):
     return Decimal(value.value) if isinstance(kind, tuple) else value.value
 
 
+def as_declared(value, kind):
+    """An emitted value under a type that was declared later, or None if that would refuse or round it."""
+    text = value.text
+    if kind == "JSON":
+        if value.sent_as == "float" and text.endswith("inf"):
+            return None
+        return Value(kind, *[text if value.sent_as in ("json", "number", "float") else declared(text, kind).text] * 2)
+    if value.sent_as in ("json", "binary") or kind == "BINARY":
+        return value if value.sent_as == "binary" and kind == "BINARY" else None
+    if kind == "BOOLEAN":
+        return Value(kind, text in ("true", "1"), text) if text in ("true", "false", "0", "1") else None
+    if kind in ("NAIVE_DATE", "NAIVE_DATETIME", "UTC_DATETIME"):
+        order = ["NAIVE_DATE", "NAIVE_DATETIME", "UTC_DATETIME"]
+        return declared(text, kind) if parse_text(text)[0] in order[: order.index(kind) + 1] else None
+    is_number = re.fullmatch(r"0|-?[1-9]\d*|-?(0|[1-9]\d*)\.\d+", text)
+    if isinstance(kind, dict):
+        is_small = value.sent_as == "float" and "e-" in text and Decimal(text).as_tuple().exponent >= -22
+        return declared(text, kind) if is_number or is_small else None
+    if kind in DIGITS:
+        is_whole = is_number and Decimal(text) == int(Decimal(text)) and -(2**63) <= Decimal(text) < 2**63
+        return declared(int(Decimal(text)), kind) if is_whole else None
+    if value.sent_as != "float":
+        is_kept = is_number and (len(text.lstrip("-")) <= 16 or Decimal(repr(float(text))) == Decimal(text))
+        if not is_kept or abs(Decimal(text)) > 2**53:
+            return None
+    number = float(text)
+    if kind == "FLOAT" and (3e38 < abs(number) < float("inf") or float(canonical(float32(number), kind)) != number):
+        return None
+    return declared(number, kind)
+
+
+def sent_as(value, kind):
+    """How the log has a value that was emitted under this declared type, or under none."""
+    if kind is None:
+        kinds = {bool: "number", int: "number", float: "float", dict: "json", list: "json", bytes: "binary"}
+        return "text" if type(value) is int and not -(2**63) <= value < 2**63 else kinds.get(type(value), "text")
+    kinds = dict.fromkeys([*DIGITS, "BOOLEAN"], "number") | dict.fromkeys(["FLOAT", "DOUBLE"], "float")
+    return (kinds | {"JSON": "json", "BINARY": "binary"}).get(str(kind), "text")
+
+
+def plain_type(kind):
+    return (kind["precision"], kind["scale"]) if isinstance(kind, dict) else kind
+
+
+def retype(table, name, kind, values, is_key):
+    """Gives the rows that have a value in the column these instead, unless two keys would become one."""
+    rows = [row for row in table.rows.values() if row.get(name) is not None]
+    new = [converted(value, kind) for value in values]
+    if is_key and len(set(new)) < len({row[name] for row in rows}):
+        return False
+    table.types[name] = kind
+    for row, value in zip(rows, new, strict=True):
+        row[name] = value
+    return True
+
+
+def emitted(table, name):
+    return [row["emitted"][name] for row in table.rows.values() if row.get(name) is not None]
+
+
+def take_declared_type(table, name, kind, is_key):
+    old, wanted = table.types[name], plain_type(kind)
+    if wanted in ("STRING", "XML") or (old, wanted) in ((wanted, wanted), ("FLOAT", "DOUBLE")):
+        return
+    values = [as_declared(value, kind) for value in emitted(table, name)]
+    if all(values) and (new := join({wanted, *(value.type for value in values)}, is_key, [])) != "STRING":
+        retype(table, name, new, values, is_key)
+
+
 def row_id(row, values, types):
     pairs = ""
     for name in sorted(name for name in row if values[name] is not None):
@@ -169,6 +242,7 @@ class Model:
     def __init__(self):
         self.tables, self.state, self.deferred, self.snapshots = {}, {}, {}, {}
         self.clock = self.runs = 0
+        self.declared = {}  # At the last checkpoint that declared or wrote anything.
 
     def run(self, run):
         """Whether it succeeds."""
@@ -198,15 +272,24 @@ class Model:
             for time, operation, _, is_deferred in own:
                 if operation == "truncate" and is_deferred:
                     deferred[name] = time
+            if name in tables and name in by_name:
+                self._take_declared_types(tables[name], by_name[name], self.declared.get(name, {}))
             if table := self._changed(tables.get(name), by_name.get(name), own):
                 tables[name] = table
         if mark is None:
             for name, time in deferred.items():
                 for row in tables[name].rows.values() if name in tables else ():
                     row["deleted"] |= row["touched"] < time
-            deferred = {}
+        if declarations or calls or (mark is None and deferred):
+            self.declared = by_name
+        deferred = {} if mark is None else deferred
         self.tables, self.deferred = tables, deferred
         self.snapshots[self.runs, mark] = tables
+
+    def _take_declared_types(self, table, entry, before):
+        for name, kind in entry.get("columns", {}).items():
+            if name in table.types and name not in before.get("columns", {}):
+                take_declared_type(table, name, kind, name in (*table.key, *(entry.get("primary_key") or ())))
 
     def _changed(self, table, entry, calls):
         key = (
@@ -214,7 +297,7 @@ class Model:
         )
         types = {name: {kind} for name, kind in table.types.items()} if table else {}
         for name, kind in (entry or {}).get("columns", {}).items():
-            types.setdefault(name, set()).add((kind["precision"], kind["scale"]) if isinstance(kind, dict) else kind)
+            types.setdefault(name, set()).add(plain_type(kind))
         if entry and key == ("_fivetran_id",):
             types["_fivetran_id"] = {"STRING"}
         steps, integers, wholes = [], {}, {}
@@ -245,6 +328,8 @@ class Model:
             stored = [row for row in table.rows.values() if row.get(name) is not None]
             stored_integers = [row[name] for row in stored if old in DIGITS]
             table.types[name] = new = join(kinds, name in key, integers.get(name, []) + stored_integers)
+            if old != new == "STRING" and retype(table, name, new, emitted(table, name), name in table.key):
+                continue
             for row in stored:
                 row[name] = converted(Value(old, row[name], canonical(row[name], old)), new)
         rekeyed = {tuple(row.get(name) for name in key): row for row in table.rows.values()}
@@ -264,6 +349,9 @@ class Model:
             else inferred(value, name in key)
             for name, value in row.items()
         }
+        for name, value in values.items():
+            if value:
+                value.sent_as = "number" if value.given_as else sent_as(row[name], types.get(name))
         if key == ("_fivetran_id",):
             values["_fivetran_id"] = row_id(row, values, types)
         renamed = {RENAMED.get(name, name): value for name, value in values.items()}
@@ -279,8 +367,9 @@ class Model:
         values = {name: converted(value, table.types[name]) for name, value in given.items() if name in table.types}
         key = tuple(values[name] for name in table.key)
         if operation == "upsert":
-            table.rows[key] = values | {"deleted": False, "touched": time}
+            table.rows[key] = values | {"deleted": False, "touched": time, "emitted": dict(given)}
         elif key in table.rows:
+            table.rows[key]["emitted"] |= given if operation == "update" else {}
             table.rows[key] |= values | ({"touched": time} if operation == "update" else {"deleted": True})
 
 
