@@ -85,11 +85,11 @@ CASES = [
          "day": "DATE", "no_day": "VARCHAR", "at": "TIMESTAMP", "utc": "TIMESTAMPTZ", "j": "JSON", "raw": "BLOB", "blank": "VARCHAR"},
         [(1, "007", 2**40, "18446744073709551617", 9.9, 1234567.89, True, "True", date(2026, 1, 2), "2026-02-30", datetime(2026, 1, 2, 3, 4, 5),
           datetime(2026, 1, 2, 2, 4, 5, 0, timezone.utc), [1], b"x", "", LIVE)])}),
-    Case("widening-goes-checkpoint-by-checkpoint", [Sync(T, """
+    Case("a-column-that-becomes-text-holds-what-was-emitted", [Sync(T, """
         for i, v in enumerate([42, 42.42, "x", "9.90"]):
             op.upsert("t", {"id": i, "v": v})
             op.checkpoint({})
-        """)], {"tester.t": Table(ID_V, [(0, "42.0", LIVE), (1, "42.42", LIVE), (2, "x", LIVE), (3, "9.90", LIVE)])}),
+        """)], {"tester.t": Table(ID_V, [(0, "42", LIVE), (1, "42.42", LIVE), (2, "x", LIVE), (3, "9.90", LIVE)])}),
     Case("widening-within-a-checkpoint", [Sync(T, """
         op.upsert("t", {"id": 1, "v": 42, "n": 2**53 + 1, "at": "2026-01-02"})
         op.upsert("t", {"id": 2, "v": "x", "n": 0.5, "at": "2026-01-02T03:04:05"})

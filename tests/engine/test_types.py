@@ -42,7 +42,7 @@ def test_inference(tmp_path):
         (None, True, 1, "STRING", ["true", "1"]),
         (None, b"\xff", "x", "STRING", ["/w==", "x"]),
         (None, {"b": 1, "a": float("nan")}, "x", "STRING", ['{"b":1,"a":null}', "x"]),
-        (None, "2026-01-02 03:04:05.5+01:00", "x", "STRING", ["2026-01-02T02:04:05.500000Z", "x"]),
+        (None, "2026-01-02 03:04:05.5+01:00", "x", "STRING", ["2026-01-02 03:04:05.5+01:00", "x"]),
         ("SHORT", 1, 40_000, "INT", [1, 40_000]),
         ("FLOAT", 0.5, 1e39, "DOUBLE", [0.5, 1e39]),
         (decimal(3, 1), "1.50", "1e3", "DECIMAL(5,1)", [Decimal("1.5"), Decimal(1000)]),
