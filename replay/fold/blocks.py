@@ -16,8 +16,8 @@ from oplog.model import RowOperation, SourceTable
 
 # Each column of a block costs a few calls, so a wider table gets larger blocks.
 _BLOCK_BYTES = 1 << 20
-_BYTES_A_COLUMN = 32 << 10
-_GATHERED_BYTES_MAX = 64 << 20
+_BYTES_A_COLUMN = 64 << 10
+_GATHERED_BYTES_MAX = 96 << 20
 
 
 @dataclass

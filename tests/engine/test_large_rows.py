@@ -10,7 +10,7 @@ from oplog.model import TableName
 from replay.fold import merge
 from tests.support.engine import Script, sync, warehouse
 from writers import spool, sql
-from writers.duckdb import large_rows
+from writers.duckdb import large_rows, row_groups
 from writers.duckdb.writer import DuckDBWriter
 
 VALUE_BYTES, BATCH_BYTES = 50_000, 200_000
@@ -101,3 +101,14 @@ def test_large_rows_are_found_by_key_after_every_one_was_replaced(tmp_path):
     with closing(warehouse(tmp_path).open("reader", tmp_path)) as writer:
         batches = list(writer.read(TableName("tester", "t")))
     assert sum(map(len, batches)) == 40 and max(batch.nbytes for batch in batches) <= 2 * BATCH_BYTES
+
+
+def test_a_wide_table_takes_a_large_commit_between_small_ones(tmp_path, monkeypatch):
+    monkeypatch.setattr(row_groups, "_WIDE_FROM_COLUMNS", 4)
+
+    def upserts(ids, n):
+        return Script(lambda sink, state: sink.upsert_many("t", pa.table({"id": ids, "n": [n] * len(ids)})))
+
+    for ids, n in [(range(10_000), 1), (range(5_000, 25_000), 2), ([0, 24_999], 3)]:
+        assert sync(upserts(list(ids), n), tmp_path).succeeded
+    assert [n for (n,) in stored(tmp_path, "n")] == [3] + [1] * 4_999 + [2] * 19_999 + [3]

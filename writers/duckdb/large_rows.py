@@ -1,9 +1,8 @@
-"""Tables whose rows are large, such as documents.
+"""Reads and changes tables whose rows are large, such as documents.
 
-DuckDB works on 2,048 rows at a time whatever their size, caches every block that it reads, and writes a table's last
-row group anew each time it empties its write-ahead log. With values of a megabyte, each of those takes gigabytes. A
-memory limit is no cure, since a commit that reaches it fails. So such tables get small row groups, are read a few rows
-at a time, and keep their large values in place when only the rest of a row changes.
+DuckDB scans 2,048 rows at a time whatever their size, and caches every block that it reads. With values of a megabyte,
+each of those takes gigabytes. A memory limit is no cure, since a commit that reaches it fails. So such tables are read
+a few rows at a time, and keep their large values in place when only the rest of a row changes.
 """
 
 from collections.abc import Iterator
@@ -31,18 +30,6 @@ _OF_ANY_LENGTH = (model.STRING, model.JSON, model.BINARY)
 def are_large(rows: Spool) -> bool:
     """On average, and not merely by their number of columns."""
     return len(rows) > 0 and rows.size_bytes / len(rows) >= LARGE_ROW_BYTES + 16 * len(rows.schema)
-
-
-def attach_options() -> list[str]:
-    """With these, DuckDB starts a new row group after emptying its write-ahead log, in a table of up to so many rows.
-
-    Not every version of DuckDB has the option, and without it only more memory is used.
-    """
-    option = "vacuum_rebuild_indexes 1000000"
-    with duckdb.connect() as trial, suppress(duckdb.BinderException):
-        trial.execute(f"attach ':memory:' as trial ({option})")
-        return [option]
-    return []
 
 
 def rows_at_a_time(connection: sql.Connection, table: TableName) -> int | None:

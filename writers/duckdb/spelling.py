@@ -32,7 +32,11 @@ def qualified(table: TableName) -> str:
 
 
 def column_list(shape: Shape) -> str:
-    return ", ".join(f"{identifier(column)} {sql_type(kind)}" for column, kind in shape.columns.items())
+    """A text key is left uncompressed: to replace a row DuckDB fetches its key alone, which is slow if it is packed."""
+    types = {column: sql_type(kind) for column, kind in shape.columns.items()}
+    if len(shape.key) == 1 and shape.columns[shape.key[0]] == model.STRING:
+        types[shape.key[0]] += " using compression uncompressed"
+    return ", ".join(f"{identifier(column)} {spelled}" for column, spelled in types.items())
 
 
 def primary_key(shape: Shape) -> str:

@@ -52,7 +52,7 @@ class Tables:
         self._highest_keys: dict[TableName, int | None] = {}
         self._with_small_rows: set[TableName] = set()
         self._reshaped: set[TableName] = set()
-        # Merging row groups gains nothing where rows go into the last one, and undoes what `large_rows` arranges.
+        # Merging row groups gains nothing where rows go into the last one, and undoes what `row_groups` arranges.
         connection.execute("set max_vacuum_tasks = 0")
 
     def shape(self, table: TableName) -> Shape | None:

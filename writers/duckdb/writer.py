@@ -13,7 +13,7 @@ from oplog.model import DEFAULT_SCHEMA, FILE_PATH, Position, TableName
 from oplog.words import shell_command
 from writers import sql, uploads
 from writers.duckdb import files as beside
-from writers.duckdb import large_rows
+from writers.duckdb import row_groups
 from writers.duckdb.positions import Positions
 from writers.duckdb.spelling import DATABASE
 from writers.duckdb.tables import Tables, check_names
@@ -38,7 +38,7 @@ class DuckDBWriter:
         self._scratch = scratch
         self._open_tables: Tables | None = None
         self._positions: Positions | None = None
-        self._has_large_rows = False
+        self._attach_options: set[str] = set()
 
     def contents(self) -> Contents:
         with self._connected() as tables:
@@ -53,9 +53,9 @@ class DuckDBWriter:
             yield from tables.read(table, keys)
 
     def commit(self, changes: ChangeSet) -> Position:
-        if not self._has_large_rows and any(large_rows.are_large(change.rows) for change in changes.tables):
-            self._has_large_rows = True
-            self.close()  # The file has to be attached in another way.
+        if not (options := row_groups.attach_options(changes.tables)) <= self._attach_options:
+            self._attach_options |= options
+            self.close()  # So that the file is attached again, with them.
         with self._connected() as tables:
             self._protect_the_write_ahead_log()
             tables.connection.execute("begin")
@@ -155,8 +155,7 @@ class DuckDBWriter:
             if is_new:
                 self._create(connection)
             options = ["type duckdb", "read_only"] if self._is_read_only else ["type duckdb"]
-            if self._has_large_rows:
-                options += large_rows.attach_options()
+            options += self._attach_options
             connection.execute(f"attach {literal(str(self._path))} as {identifier(DATABASE)} ({', '.join(options)})")
             tables = Tables(connection, is_new)
             self._take_shared_uploads(tables)
