@@ -6,7 +6,10 @@ import sys
 from collections.abc import Collection
 from datetime import datetime
 
+from oplog.errors import OplogError
+
 _LISTED_MAX = 50
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _PLAIN_ON_WINDOWS = re.compile(r"[\w./\\:=+-]+")
 # What PowerShell or cmd.exe would act on, even between double quotes.
 _ACTIVE_IN_DOUBLE_QUOTES = re.compile(r'[$`"“”„]|%\w+%')
@@ -57,3 +60,10 @@ def _quoted_for_windows(word: str) -> str:
         return "'" + re.sub("['‘’‚‛]", r"\g<0>\g<0>", word) + "'"
     # A backslash before the closing quote would escape it.
     return '"' + re.sub(r"\\+$", r"\g<0>\g<0>", word) + '"'
+
+
+def seconds_in(age: str) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|h|d|w)(?:ec|econd|in|inute|our|ay|eek)?s?", age.strip().lower())
+    if not match or age.strip().lower().endswith("ms"):
+        raise OplogError(f"{age!r} is not an age. Write a number and s, m, h, d or w, such as 30d.")
+    return float(match[1]) * _SECONDS[match[2]]

@@ -13,6 +13,7 @@ from oplog.model import PathText
 from oplog.run.inputs import configuration_to_mask
 from replay.choices import choose_checkpoint
 from state.project import Project
+from state.state_file import StateFile
 
 
 def log_folder(project: PathText, log: PathText | None) -> Path:
@@ -47,7 +48,8 @@ def state_name(log: Log, project: PathText, state_file: PathText | None) -> str 
         return None
     owner = project_of(log) or Project(project)
     name = owner.shorten(os.path.abspath(owner.folder / os.path.expanduser(state_file)))
-    choose_checkpoint(log, None, name)
+    if StateFile(owner, name, log.id).note is None:  # A log that was restored may not know a file that has used it.
+        choose_checkpoint(log, None, name)
     return name
 
 

@@ -1,8 +1,6 @@
 """Looks after a log and its destinations: verify, repair, prune, maintain, and make a key."""
 
 import os
-import re
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,13 +10,13 @@ import msgspec
 from oplog.api.location import locked_log, log_at, log_folder, state_name
 from oplog.disk import Disk
 from oplog.errors import LogDamaged, OplogError
-from oplog.log.appender import Appender
 from oplog.log.cipher import new_key_text
 from oplog.log.reader import Log
 from oplog.log.verification import Checked, Damage, check_frames
 from oplog.model import PathText
 from oplog.run.console import Console
 from oplog.run.destinations import catalog_from, destination_from
+from oplog.words import seconds_in
 from replay.upkeep import retention
 from replay.upkeep.repair import Repair, RepairPlan
 from replay.upkeep.retention import PrunePlan
@@ -29,8 +27,6 @@ from writers.upkeep import TableUpkeep
 
 if TYPE_CHECKING:
     from replay.postmortem.audit import Audit
-
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 class Verification(msgspec.Struct):
@@ -77,25 +73,29 @@ def prune(
     before: int | None = None,
     older_than: str | None = None,
     even_if_needed: bool = False,
+    base: bool = True,
     project: PathText = ".",
     approve: Callable[[PrunePlan], bool] = lambda plan: True,
 ) -> PrunePlan:
     """Deletes whole segments, if `approve` agrees: those `before` a checkpoint, `older_than` an age, or else all.
 
-    Segments that a known destination lacks are kept, unless `even_if_needed`.
+    A `base` is kept in their place, so that the tables can still be rebuilt. Segments that a known destination lacks
+    are kept, unless `even_if_needed`.
     """
     if before is not None and older_than is not None:
         raise OplogError("give either a checkpoint to prune before, or an age, not both.")
-    before_time_us = None if older_than is None else time.time_ns() // 1000 - int(seconds_in(older_than) * 1e6)
-    with locked_log(Project(project)) as log:
+    time_us = None if older_than is None else retention.time_us_before(older_than)
+    limits, folder = (
+        retention.Limits(before, time_us, keeps_needed=not even_if_needed, keeps_base=base),
+        Project(project),
+    )
+    retention.use_the_reserve(folder.log)
+    with locked_log(folder) as log:
         if before is not None and not 0 <= before <= log.ledger.position.number + 1:
             raise OplogError(f"there is no checkpoint {before}. The checkpoints are 1 to {log.ledger.position.number}.")
-        plan = retention.plan_prune(log, before, before_time_us, keeps_needed=not even_if_needed, keeps_last=False)
-        if approve(plan) and plan.segments:
-            if plan.first_kept > log.end.segment:
-                Appender(log.folder, log.disk, log.key).close()
-            log = log.reopened()
-            retention.prune(log, plan)
+        plan = retention.plan_prune(log, limits)
+        if approve(plan):
+            retention.prune(log, folder, plan)
         return plan
 
 
@@ -113,13 +113,6 @@ def keygen(file: PathText) -> None:
         key_file.flush()
         os.fsync(descriptor)
     Disk().sync_folder(path.resolve().parent)
-
-
-def seconds_in(age: str) -> float:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|h|d|w)(?:ec|econd|in|inute|our|ay|eek)?s?", age.strip().lower())
-    if not match or age.strip().lower().endswith("ms"):
-        raise OplogError(f"{age!r} is not an age. Write a number and s, m, h, d or w, such as 30d.")
-    return float(match[1]) * _SECONDS[match[2]]
 
 
 def maintain(

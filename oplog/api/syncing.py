@@ -1,7 +1,7 @@
 """Runs a source, or a connector project, into a destination."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any
 
 from oplog.model import PathText, State
 from oplog.run.console import Console
@@ -23,7 +23,7 @@ def sync(
     state_file: PathText | None = None,
     naming: str | None = None,
     coalesce: bool = False,
-    retain: Literal["all", "none"] = "all",
+    retain: str = "all",
     resync: bool = False,
     approve_resync: Callable[[str], bool] = lambda warning: False,
     max_records: int | None = None,

@@ -18,6 +18,13 @@ _COMMANDS_BY_MODULE = {
     "querying": ("history", "sql", "diff"),
     "maintaining": ("verify", "repair", "prune", "maintain", "keygen", "reset"),
 }
+_JOBS = {
+    "syncing": "Run a connector",
+    "replaying": "Take a destination to a checkpoint",
+    "inspecting": "See what runs did",
+    "querying": "Ask about rows",
+    "maintaining": "Look after the log and the tables",
+}
 COMMANDS = {command: module for module, commands in _COMMANDS_BY_MODULE.items() for command in commands}
 
 
@@ -30,6 +37,12 @@ class _Commands(click.Group):
             return None
         command: click.Command = getattr(importlib.import_module(f"oplog.cli.{COMMANDS[cmd_name]}"), cmd_name)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for module, names in _COMMANDS_BY_MODULE.items():
+            commands = filter(None, (self.get_command(ctx, name) for name in names))
+            with formatter.section(_JOBS[module]):
+                formatter.write_dl([(f"{command.name:<8}", command.get_short_help_str(100)) for command in commands])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -47,7 +60,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, message="oplog %(version)s")
 def cli() -> None:
-    """Run Fivetran Connector SDK connectors through a replayable log, into DuckDB or Iceberg."""
+    """Run Fivetran Connector SDK connectors through a replayable log, into DuckDB, Iceberg or PostgreSQL."""
 
 
 def main() -> None:

@@ -9,12 +9,16 @@ import click
 
 from oplog import api
 from oplog.cli import options, output
+from oplog.imports import do_without_pandas
 from oplog.log.cipher import KEY_FILE_VARIABLE
 from oplog.printing import difference_lines
 from oplog.words import checkpoint_range, counted, listed, shortened, size_text
 from replay.upkeep.repair import RepairPlan
 from replay.upkeep.retention import PrunePlan
 from writers.upkeep import TableUpkeep
+
+if TYPE_CHECKING:
+    from oplog.run.reset import ResetPlan
 
 
 @click.command("verify")
@@ -79,36 +83,49 @@ def repair(project: str, yes: bool) -> None:
 @click.option("--before", type=int, metavar="N", help="Only segments that end before checkpoint N.")
 @click.option("--older-than", metavar="AGE", help="Only segments older than this, such as 30d or 12h.")
 @click.option("--even-if-needed", is_flag=True, help="Also those that a known destination still lacks.")
+@click.option("--no-base", is_flag=True, help="Keep no base, so that the pruned rows are gone from the log for good.")
 @click.option("--dry-run", is_flag=True, help="Only show what would go.")
 @options.project
 @options.yes
-def prune(dry_run: bool, yes: bool, **settings: Any) -> None:
-    """Delete old segments of the log. Syncs go on as before."""
+@options.as_json
+def prune(dry_run: bool, yes: bool, no_base: bool, as_json: bool, **settings: Any) -> None:
+    """Delete old segments of the log, and keep a base of the rows that still matter."""
 
     def approve(plan: PrunePlan) -> bool:
-        lines = [
-            f"{label} lacks some of these checkpoints, and would have to start again from an empty state."
-            if settings["even_if_needed"]
-            else f"Keeping what {label} still lacks. Replay to it first, or pass --even-if-needed."
-            for label in plan.needed_by
-        ]
-        segments = f"{counted(plan.segments, 'segment')} ({size_text(plan.size_bytes)})"
-        going = f"{segments} would go, up to checkpoint {plan.last_checkpoint}."
-        lines.append(
-            f"{going} Replays that need them will be refused." if plan.segments else "No whole segment can go."
-        )
-        output.show(False, None, lines)
-        if plan.segments and not dry_run and not yes:
+        output.show(False, None, _prune_lines(plan, settings["even_if_needed"]))
+        if not plan.is_empty and not dry_run and not yes:
             options.confirm("Delete them?")
         return not dry_run
 
-    plan = api.prune(**settings, approve=approve)
-    if plan.segments and not dry_run:
-        click.echo(f"Deleted {counted(plan.segments, 'segment')}.")
+    do_without_pandas()
+    with output.answer(as_json) as show:
+        plan = api.prune(**settings, base=not no_base, approve=approve)
+        show(plan, [] if plan.is_empty or dry_run else [f"Deleted {counted(plan.segments, 'segment')}."])
 
 
-if TYPE_CHECKING:
-    from oplog.run.reset import ResetPlan
+def _prune_lines(plan: PrunePlan, even_if_needed: bool) -> Iterator[str]:
+    for label in plan.needed_by:
+        if not even_if_needed:
+            yield f"Keeping what {label} still lacks. Replay to it first, or pass --even-if-needed."
+        else:
+            yield (
+                f"{label} lacks some of these checkpoints, and would "
+                f"{'be rebuilt' if plan.keeps_base else 'need a re-sync'}."
+            )
+    if plan.segments:
+        going = f"{counted(plan.segments, 'segment')} ({size_text(plan.size_bytes)})"
+        after = (
+            "A base would keep the rows that still matter."
+            if plan.keeps_base
+            else "Replays that need them will be refused."
+        )
+        yield f"{going} would go, up to checkpoint {plan.last_checkpoint}. {after}"
+    else:
+        yield "No whole segment can go."
+    if plan.drops_base:
+        yield "The base of an earlier prune would go."
+    if plan.damaged:
+        yield f"What {counted(len(plan.damaged), 'repair')} moved aside would go."
 
 
 @click.command("maintain")

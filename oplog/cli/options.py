@@ -41,9 +41,11 @@ of_a_sync = _together(
     naming,
     click.option(
         "--retain",
-        type=click.Choice(["all", "none"]),
+        metavar="all|none|AGE",
         default="all",
-        help="With none, each segment of the log is discarded once it is loaded.",
+        help=(
+            "What to keep of the log: all, nothing once it is loaded, or an age such as 30d, with a base for the rest."
+        ),
     ),
     click.option(
         "--resync", is_flag=True, help="Fetch everything again, and mark the rows that do not come as deleted."

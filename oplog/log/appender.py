@@ -62,7 +62,7 @@ class Appender:
                     self._recover(Log(folder, disk, key))
             self.ledger.opening = self.ledger.state = None
             self.lines.set_aside = self.ledger.set_aside
-            self.begin_segment(is_idle=is_idle, is_between_runs=True)
+            self.begin_segment(is_idle=is_idle)
         except BaseException:
             self.close()
             raise
@@ -115,9 +115,7 @@ class Appender:
         """After a sync, so that it knows no frame that a crash could take away."""
         write_index(self._disk, self.folder, Index(self.lines, self.segment, self._sequence - 1, self.ledger.chain))
 
-    def begin_segment(self, *, is_idle: bool = False, is_between_runs: bool = False) -> None:
-        if is_between_runs:
-            self.ledger.opening = self.ledger.state = None
+    def begin_segment(self, *, is_idle: bool = False) -> None:
         with self._writing():
             if self._file:
                 self._file.sync()

@@ -273,12 +273,13 @@ class Lines(msgspec.Struct):
         return self.spans[-1].state_file if self.spans else ""
 
     def is_taken_back(self, piece: Line) -> bool:
-        """Whether a later rewind removed one of these checkpoints' changes."""
+        """Whether a later rewind removed one of these checkpoints' changes, and none has brought it back."""
         change = piece.last_change
         for rewind in (span for span in self.spans if change and span.kind == "rewind" and span.first > change):
             removed = self.line(rewind.left).without(self.line(rewind.parent))
             shared = self.line(change).fork_with(self.line(rewind.left))
-            if piece.up_to(shared).last_change in removed:
+            last = piece.up_to(shared).last_change
+            if last in removed and last not in self.line(self.head(rewind.state_file)):
                 return True
         return False
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any
 
 from oplog.errors import OplogError
 from oplog.log.cipher import key_from_environment
@@ -17,6 +17,7 @@ from oplog.run.result import Result
 from oplog.run.run import RunSettings, execute
 from oplog.run.summary import summary
 from oplog.sink.source import Source
+from oplog.words import seconds_in
 from state.project import Project
 from writers.destinations import AnyDestination
 from writers.duckdb.destination import DuckDBFile
@@ -33,7 +34,7 @@ def launch(
     state_file: PathText | None = None,
     naming: str | None = None,
     coalesce: bool = False,
-    retain: Literal["all", "none"] = "all",
+    retain: str = "all",
     resync: bool = False,
     approve_resync: Callable[[str], bool] = lambda warning: False,
     max_records: int | None = None,
@@ -48,7 +49,10 @@ def launch(
 
         source = Stop(max_records).around(source)
     if retain not in ("all", "none"):
-        raise OplogError(f"retain must be 'all' or 'none', not {retain!r}.")
+        try:
+            seconds_in(retain)
+        except OplogError:
+            raise OplogError(f"cannot retain {retain!r}. Write all, none, or an age such as 30d.") from None
     console = Console(is_quiet=quiet)
     destination: AnyDestination = DuckDBFile(str(folder.warehouse))
     if isinstance(to, str | os.PathLike):

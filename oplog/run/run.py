@@ -9,14 +9,16 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from oplog import __version__
-from oplog.errors import OplogError
+from oplog.errors import LogDamaged, OplogError
 from oplog.log.appender import Appender
+from oplog.log.base import summary_of
 from oplog.log.cipher import Key
 from oplog.log.reader import Log
 from oplog.log.records import Checkpoint, FindingsNoted, RunEnded, RunStarted, SetAside
+from oplog.log.segment import WrongKey
 from oplog.masking import Mask
 from oplog.model import Declaration, Naming, State
 from oplog.run.code import code_in
@@ -33,7 +35,7 @@ from oplog.words import checkpoint_range
 from replay.findings.calls import CallWatcher
 from replay.load.messages import Declared, Failed, Ready, Start
 from replay.load.offers import offers_for
-from replay.upkeep.retention import plan_prune, prune
+from replay.upkeep.retention import Limits, keep_a_reserve, retain
 from state.project import Project
 from state.state_file import StateFile
 from writers.destinations import AnyDestination
@@ -56,7 +58,7 @@ class RunSettings:
     state: State | None = None
     naming: Naming | None = None
     coalesce: bool = False
-    retain: Literal["all", "none"] = "all"
+    retain: str = "all"
     key: Key | None = None
     resync: bool = False
     # Asked with a question before a re-sync that would mark rows from elsewhere as deleted.
@@ -75,7 +77,14 @@ def execute(
             if path := settings.destination.local_path:
                 project.note_made_by_a_sync(path)
             with closing(Appender(project.log, project.disk, settings.key)) as appender:
+                keep_a_reserve(project.log, project.disk)
+                first_segment = appender.segment
+                if settings.key:
+                    _warn_of_another_key(Log(project.log, project.disk, settings.key), console)
                 Run(source, settings, console, appender=appender, loader=loader, result=result).sync()
+            if settings.retain != "all":  # A failed run's own segments stay, for the post-mortem.
+                _retain(settings, console, Limits(segment=None if result.succeeded else first_segment))
+            result.log_bytes = Log(project.log, project.disk).size_bytes
         except OplogError as error:
             result.outcome, result.error = "failed", result.error or str(error)
         except KeyboardInterrupt as interrupt:
@@ -238,7 +247,7 @@ class Run:
             self._appender.record(FindingsNoted(findings))
         if self._settings.retain == "none" and self._segment != self._appender.segment:
             self._segment = self._appender.segment
-            self._discard(before=self._news.checkpoint)
+            _retain(self._settings, self._console, Limits(self._news.checkpoint, segment=self._segment))
 
     def _learn_secrets(self, state: bytes) -> None:
         """So that a token which the state holds is masked in whatever the connector prints or raises."""
@@ -296,11 +305,6 @@ class Run:
         self._appender.sync(settle=True)
         with suppress(OSError):  # The next command then reads this run's segments instead.
             self._appender.save_index()
-        # A failed run's last frames stay, for the post-mortem.
-        if self._settings.retain == "none" and self._result.succeeded:
-            self._appender.begin_segment(is_between_runs=True)
-            self._discard(before=self._appender.ledger.position.number + 1)
-        self._result.log_bytes = self._log().size_bytes
 
     def _set_aside(self, failed: Failed) -> None:
         """The checkpoint's descendants go with it, also those of later runs from the same state file."""
@@ -313,14 +317,21 @@ class Run:
             self._console.say("WARNING", f"set aside {checkpoint_range(low, high)}, which the state has not passed")
         self._appender.sync(settle=True)
 
-    def _discard(self, before: int) -> None:
-        try:
-            log = self._log()
-            prune(log, plan := plan_prune(log, before))
-            for label in plan.needed_by:
-                self._console.say("WARNING", f"keeping segments that {label} lacks; replay to it, or run `oplog prune`")
-        except OSError as error:
-            self._console.say("WARNING", f"cannot discard loaded segments yet: {error}")
 
-    def _log(self) -> Log:
-        return Log(self._settings.project.log, self._settings.project.disk, self._settings.key)
+def _retain(settings: RunSettings, console: Console, limits: Limits) -> None:
+    """A failure to prune is no failure of the sync."""
+    project = settings.project
+    try:
+        for label in retain(Log(project.log, project.disk, settings.key), project, settings.retain, limits):
+            console.say("WARNING", f"keeping segments that {label} lacks; replay to it, or run `oplog prune`")
+    except (OSError, OplogError) as error:
+        console.say("WARNING", f"cannot prune the log yet: {error}")
+
+
+def _warn_of_another_key(log: Log, console: Console) -> None:
+    """A full prune lets a new key in, but what it kept stays sealed with the old one."""
+    with suppress(LogDamaged):
+        try:
+            summary_of(log)
+        except WrongKey as error:
+            console.say("WARNING", f"{error} Syncs go on, and `oplog prune --no-base` gives that base up.")

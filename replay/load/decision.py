@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Literal, get_args
+from typing import Literal
 
 StateKind = Literal["placed", "empty", "new", "ambiguous", "not in the log"]
 PositionKind = Literal["placed", "unreadable", "not in the log", "partial"]
 # How the destination stands to the state's checkpoint, or for an empty state, to where it last was.
 Relation = Literal["holds", "behind", "another line"]
-KINDS = {"position": get_args(PositionKind), "state": get_args(StateKind), "relation": get_args(Relation)}
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from replay.load.offers import RESYNC
 from replay.load.reading import Undeliverable, check_whole, is_pruned
 from replay.load.states import (
     StatePlace,
+    last_equal_by_file,
     last_place,
     pending_truncates,
     place_of,
@@ -38,11 +39,10 @@ CURRENT_SCHEMA = "--current-schema"
 def relation_of(lines: Lines, destination: Line, wanted: Line) -> Relation:
     """Checkpoints that change no row count as held everywhere, unless a rewind has taken the destination's back."""
     surplus = destination.without(wanted)
-    if wanted.last in destination:
-        return "holds"
+    lacking = wanted.without(destination)
     if not surplus.last_change:
-        return "behind" if wanted.last else "holds"
-    return "another line" if wanted.without(destination).changes_rows or lines.is_taken_back(surplus) else "holds"
+        return "behind" if lacking else "holds"
+    return "another line" if lacking.changes_rows or lines.is_taken_back(surplus) else "holds"
 
 
 def describe_line(lines: Lines, number: int) -> str:
@@ -239,11 +239,16 @@ class Resumption:
                     "use another destination",
                 )
             case Decision.STOP_AMBIGUOUS:
+                span = lines.span_of(place.number)
+                assert span
+                equal = last_equal_by_file(lines, span.state_digest_of(place.number))
+                replay = self._request.offers.replay
+                copies = (
+                    f"{replay('--until', number, '--move')} if it is a copy of {file}" for file, number in equal.items()
+                )
                 _stop(
-                    f"this state was saved only at {describe_line(lines, place.number)}, so it may be a copy of that "
-                    "file or another account's own",
-                    f"fill the destination with {self._request.offers.replay('--until', place.number, '--move')} if "
-                    f"it is a copy, or else {RESYNC}",
+                    f"this state was saved only for {listed(equal)}, so it may be a copy, or another account's own",
+                    f"fill the destination with {', or '.join(copies)}; or else {RESYNC}",
                 )
             case Decision.STOP_UNPUBLISHED:
                 _stop(

@@ -60,18 +60,23 @@ def place_of(log: Log, file: StateFile, given: State | None, destination_line: L
     if not state:
         return StatePlace("empty", last or 0)
     digest = lines.digest_of_state(state)
-    if equal := destination_line.last_with_state(digest) or _last_equal(lines, digest, file.name):
+    by_file = last_equal_by_file(lines, digest)
+    if equal := destination_line.last_with_state(digest) or by_file.get(file.name):
         return StatePlace("placed", equal)
-    if equal := _last_equal(lines, digest, None):
-        return StatePlace("ambiguous", equal)
+    if by_file:
+        return StatePlace("ambiguous", max(by_file.values()))
     if given is None and last != 0:
         return StatePlace("placed", last) if last else StatePlace("not in the log", note.passed if note else 0)
     return StatePlace("new", 0)
 
 
-def _last_equal(lines: Lines, digest: bytes, state_file: str | None) -> int:
-    parts = (part for part in lines.standing() if state_file in (None, part.span.state_file))
-    return next(filter(None, (part.last_with_state(digest) for part in parts)), 0)
+def last_equal_by_file(lines: Lines, digest: bytes) -> dict[str, int]:
+    """For each state file that has saved this state, the last checkpoint at which it did."""
+    found: dict[str, int] = {}
+    for part in lines.standing():
+        if part.span.state_file not in found and (number := part.last_with_state(digest)):
+            found[part.span.state_file] = number
+    return found
 
 
 def settle_states(log: Log, project: Project, number: int) -> None:

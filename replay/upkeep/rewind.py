@@ -63,7 +63,7 @@ class Rewind:
         self._lines = log.lines
         self._project = project
         self._mask = mask
-        self._head = choose_checkpoint(log, None, state_file)
+        self._head = log.lines.head(state_file)
         self._name = state_file or log.lines.last_state_file or project.shorten(str(project.state))
         self._runs = [span for span in log.lines.spans if span.kind == "run" and span.state_file == self._name]
         self._destination = local_destination(self._runs[-1].destination) if self._runs else None

@@ -136,11 +136,11 @@ class TestVerifyAndRepair:
 
 
 class TestRetention:
-    def test_syncs_go_on_after_pruning_and_replays_refuse(self, tmp_path):
+    def test_syncs_go_on_after_pruning_with_no_base_and_replays_refuse(self, tmp_path):
         for _ in range(3):
             sync(pages(1), tmp_path)
         assert api.prune(project=tmp_path, older_than="1h").segments == 0
-        assert api.prune(project=tmp_path, before=3).last_checkpoint == 2
+        assert api.prune(project=tmp_path, before=3, base=False).last_checkpoint == 2
         assert sync(pages(1), tmp_path).checkpoint == 4
         assert api.verify(project=tmp_path).sound
         for needs_them in (replayed, lambda p: api.sql("from t", project=p), lambda p: api.diff(3, 4, project=p)):

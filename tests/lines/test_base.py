@@ -1,0 +1,168 @@
+"""Pruning keeps a base, and changes no later table."""
+
+import errno
+import io
+import os
+import random
+import shutil
+from unittest.mock import patch
+
+import pytest
+
+from oplog import api
+from oplog.disk import Disk
+from oplog.errors import OplogError
+from oplog.log import appender
+from oplog.log.base import base_checkpoints, summary_of
+from oplog.log.cipher import read_key
+from tests.support.cli import write_connector
+from tests.support.destinations import comparable, values
+from tests.support.engine import Script, emits, open_log, pages, sync, warehouse
+from tests.support.stories import story
+from writers.duckdb.destination import DuckDBFile
+from writers.iceberg.destination import LocalIceberg
+
+SEEDS = int(os.environ.get("OPLOG_TEST_SEEDS", 12))
+
+
+def replayed(project, name, **options):
+    api.replay(project / name, project=project, quiet=True, **options)
+    found = comparable(DuckDBFile(str(project / name)), with_synced=True)
+    (project / name).unlink()
+    return found
+
+
+def in_order(tables):
+    return {name: (list(types.items()), *rest) for name, (types, *rest) in tables.items()}
+
+
+def base_rows(project):
+    log = open_log(project)
+    return sum(
+        step.record.counts.rows for line in summary_of(log).lines for step in base_checkpoints(log, line.last_change)
+    )
+
+
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, SEEDS))])
+def test_pruning_at_any_point_changes_no_later_table(seed, tmp_path, monkeypatch):
+    rng = random.Random(seed)
+    monkeypatch.setattr(appender, "SEGMENT_FRAMES", rng.choice([1, 1000]))
+    for run in story(seed, runs=5, calls=30):
+        eagerness = rng.choice([0, 1])
+        last = sync(run, tmp_path, takes_turn=lambda eagerness=eagerness: eagerness).checkpoint
+        expected = in_order(comparable(warehouse(tmp_path), with_synced=True))
+        if rng.random() < 0.7:
+            api.prune(project=tmp_path, before=rng.choice([None, rng.randint(0, last)]))
+            assert in_order(replayed(tmp_path, "copy.db")) == expected
+    lake = LocalIceberg(str(tmp_path / "lake"))
+    api.replay(lake.label, project=tmp_path, quiet=True)
+    assert in_order(comparable(lake, with_synced=True)) == expected
+    assert api.verify(project=tmp_path, against=tmp_path / "files/warehouse.db").sound
+
+
+def test_a_nightly_job_keeps_only_what_matters(tmp_path):
+    def night(sink, state):
+        number = state.get("night", 0) + 1
+        sink.truncate("t", deferred=True)
+        for key in range(10 if number == 1 else 8):
+            sink.upsert("t", {"id": key, "v": f"night {number}"}) if key or number == 1 else sink.update(
+                "t", {"id": 0, "v": f"night {number}"}
+            )
+        sink.checkpoint({"night": number})
+
+    for _ in range(6):
+        assert sync(Script(night), tmp_path, retain="0s").succeeded
+    log = open_log(tmp_path)
+    # Ten upserts, the last update, and the update that spared its row from the one truncate that deleted any.
+    assert (len(log.present), base_rows(tmp_path)) == (1, 12)
+    assert replayed(tmp_path, "copy.db") == comparable(warehouse(tmp_path), with_synced=True)
+    assert values(warehouse(tmp_path)) == dict.fromkeys(range(8), "night 6")
+
+
+def test_every_state_files_line_has_a_base_and_a_rewind_goes_back_to_it(tmp_path):
+    (other := tmp_path / "b.json").write_text("{}")
+    sync(pages(2), tmp_path)
+    sync(emits({"id": 7, "v": "b"}), tmp_path, DuckDBFile(str(tmp_path / "b.db")), state_file=other)
+    sync(pages(1), tmp_path)
+    api.prune(project=tmp_path, before=4)
+    assert api.sql("select v from t", project=tmp_path, state_file="b.json")["v"].to_pylist() == ["b"]
+    assert api.undo(project=tmp_path).states == {"files/state.json": {"page": 2}}
+    assert list(values(warehouse(tmp_path))) == [1, 2]
+    with pytest.raises(OplogError, match="pruned"):
+        api.rewind(1, project=tmp_path)
+
+
+def test_uploads_and_a_mended_key_outlive_pruning(tmp_path):
+    def calls(sink, state):
+        for team in "ab":
+            sink.upsert("t", {"id": 1, "team": team}, file=api.FileUpload("a.txt", io.BytesIO(team.encode())))
+            sink.checkpoint({"team": team})
+
+    sync(Script(calls), tmp_path)
+    write_connector(tmp_path, "pass", [{"table": "t", "primary_key": ["team", "id"]}])
+    api.replay(tmp_path / "files/warehouse.db", project=tmp_path, current_schema=True, quiet=True)
+    for _ in range(2):
+        api.prune(project=tmp_path)
+        assert set(replayed(tmp_path, "copy.db")["tester.t"][2]) == {(1, "a"), (1, "b")}
+        assert (tmp_path / "copy.db.uploads/tester/t/a.txt").read_bytes() == b"b"
+        shutil.rmtree(tmp_path / "copy.db.uploads")
+        sync(Script(lambda sink, state: sink.checkpoint({}), []), tmp_path)
+
+
+def test_a_base_is_sealed_and_a_full_prune_lets_a_new_key_in(tmp_path, monkeypatch):
+    keys = []
+    for name in ("old", "new"):
+        api.keygen(tmp_path / name)
+        keys.append(read_key(tmp_path / name))
+    monkeypatch.setenv("OPLOG_KEY_FILE", str(tmp_path / "old"))
+    sync(pages(2), tmp_path, key=keys[0])
+    api.prune(project=tmp_path)
+    assert len(api.sql("from t", project=tmp_path)) == 2
+    assert "Set OPLOG_KEY_FILE" in sync(pages(1), tmp_path).error
+    monkeypatch.setenv("OPLOG_KEY_FILE", str(tmp_path / "new"))
+    result = sync(pages(1), tmp_path, key=keys[1])
+    assert result.succeeded and "wrong key" in result.output
+    with pytest.raises(OplogError, match="--no-base"):
+        api.prune(project=tmp_path)
+    api.prune(project=tmp_path, base=False)
+    assert "wrong key" not in sync(pages(1), tmp_path, key=keys[1]).output
+    assert list(values(warehouse(tmp_path))) == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("cut", [False, True])
+def test_a_damaged_base_is_found_and_repair_does_without_it(cut, tmp_path):
+    sync(pages(2), tmp_path)
+    api.prune(project=tmp_path)
+    [base] = (tmp_path / "files/log").glob("*.base")
+    sound = base.read_bytes()
+    base.write_bytes(sound[:-29] if cut else sound[:200] + b"?" + sound[201:])
+    assert api.verify(project=tmp_path).log.damage.file == str(base)
+    moved_to = api.repair(project=tmp_path).moved_to
+    assert api.verify(project=tmp_path).sound and sync(pages(1), tmp_path).succeeded
+    assert api.prune(project=tmp_path, older_than="1h").damaged == []
+    assert api.prune(project=tmp_path).damaged == [moved_to] and not os.path.exists(moved_to)
+
+
+def test_on_a_full_disk_the_segments_go_first(tmp_path):
+    for _ in range(3):
+        sync(pages(1), tmp_path)
+    write_new, first = Disk.write_new, open_log(tmp_path).path(1)
+
+    def full(disk, path, chunks):
+        if first.exists() and path.parent == first.parent:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write_new(disk, path, chunks)
+
+    with patch.object(Disk, "write_new", full):
+        api.prune(project=tmp_path, before=3)
+    assert open_log(tmp_path).present == [3] and len(api.sql("from t", project=tmp_path)) == 3
+
+
+def test_a_queue_keeps_only_the_last_failed_run(tmp_path):
+    def failing(sink, state):
+        sink.upsert("t", {"id": 1})
+        raise RuntimeError
+
+    for _ in range(3):
+        sync(Script(failing), tmp_path, retain="none")
+    assert [run.run for run in api.runs(project=tmp_path)] == [3]
