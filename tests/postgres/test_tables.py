@@ -8,6 +8,7 @@ from oplog.errors import OplogError, Unavailable, Unloadable
 from oplog.model import BINARY, INT, JSON, LONG, STRING, Position, TableName
 from tests.test_writers import PLAIN, SAMPLES, as_rows
 from writers.postgres import session as session_module
+from writers.postgres import transfer
 from writers.protocol import Shape
 
 NUMBERS = Shape({"id": INT, "n": INT, "v": STRING}, ("id",))
@@ -59,6 +60,7 @@ def test_what_only_looks_like_nul_is_stored_and_a_key_with_nul_only_misses(opene
     assert session.rows("t", as_rows(shape, [row, ("a\0", None, None)])) == [row]
 
 
+@pytest.mark.slow
 def test_many_rows_of_many_sizes_come_back_as_they_went(opened):
     shape = Shape({"id": INT, "v": STRING, "b": BINARY}, ("id",))
     rows = [(n, "x" * (n % 900) or None, None if n % 7 == 0 else bytes([n % 256]) * (n % 50)) for n in range(9000)]
@@ -67,6 +69,22 @@ def test_many_rows_of_many_sizes_come_back_as_they_went(opened):
     session.put("t", shape, *rows[::2])
     session.put("t", shape, *rows[1::2])
     assert session.rows("t") == rows
+
+
+def test_large_rows_among_small_ones_are_read_a_few_at_a_time(opened, monkeypatch):
+    monkeypatch.setattr(transfer, "_FETCH_BYTES", 400_000)
+    session = opened()
+    session.put("t", PLAIN, *((n, "x" * (100_000 if 500 < n < 550 else 1)) for n in range(1000)))
+    batches = list(session.writer.read(session.name("t")))
+    assert sum(map(len, batches)) == 1000 and len(batches) < 40 and max(batch.nbytes for batch in batches) < 500_000
+
+
+def test_the_most_columns_that_it_allows_are_merged_and_read(opened):
+    shape = Shape({"id": STRING} | {f"c{number}": STRING for number in range(1599)}, ("id",))
+    session = opened()
+    for text in ("old", "new"):
+        session.put("t", shape, ("1", *[None] * 1598, text))
+    assert session.rows("t") == [("1", *[None] * 1598, "new")]
 
 
 @pytest.mark.parametrize("key", [INT, STRING])

@@ -47,7 +47,7 @@ _NO_PRIVILEGE = "42501"
 _LOCK_NOT_AVAILABLE = "55P03"
 _IN_USE_BY_ANOTHER_OBJECT = ("0A", "2B")
 _PAST_A_LIMIT = "54"
-_REFUSED = ("22", "23", "42", "44", "P0")
+_REFUSED = ("21", "22", "23", "42", "44", "P0")
 
 
 class Session:

@@ -12,9 +12,8 @@ from writers.postgres.session import Session
 from writers.sql import identifier
 
 _PIECE_BYTES = 1 << 20
-_FETCH_BYTES = 8 << 20
-_FIRST_FETCH_ROWS = 16
-_FETCH_ROWS_MAX = 8192
+_FETCH_BYTES = 16 << 20
+_SMALL_ROW_BYTES_MAX = 4096
 
 
 def copy_in(session: Session, target: str, columns: Iterable[str], batches: Iterable[pa.RecordBatch]) -> None:
@@ -37,14 +36,25 @@ def select(session: Session, source: str, schema: pa.Schema) -> Iterator[pa.Reco
         f"encode({identifier(field.name)}, 'hex')" if field.type == pa.binary() else identifier(field.name)
         for field in schema
     )
-    cursor, count = f"rows_{uuid4().hex}", _FIRST_FETCH_ROWS
     line = f"convert_to(row(0, {', '.join(values)}, 0)::text, 'UTF8')"
-    session.execute(f"declare {cursor} binary no scroll cursor for select {line} from {source}")
+    cursor, count, size = f"rows_{uuid4().hex}", 1, _size_of_a_row(schema)
+    rows = f"select {line} from (select * from {source}) as chosen where {size}"
+    # Large rows come first, the largest leading, so that each row tells how many more fit in memory.
+    session.execute(f"""
+        declare {cursor} binary no scroll cursor for
+        ({rows} > {_SMALL_ROW_BYTES_MAX} order by {size} desc) union all ({rows} <= {_SMALL_ROW_BYTES_MAX})
+    """)
     while lines := session.cursor().execute(f"fetch {count} from {cursor}", binary=True).fetchall():
-        text = b"\n".join(chain.from_iterable(lines)) + b"\n"
-        count = min(max(len(lines) * _FETCH_BYTES // len(text), 1), 32 * count, _FETCH_ROWS_MAX)
-        yield from _from_csv(text, schema)
+        count = max(_FETCH_BYTES // max(len(lines[-1][0]), _SMALL_ROW_BYTES_MAX), 1)
+        yield from _from_csv(b"\n".join(chain.from_iterable(lines)) + b"\n", schema)
     session.execute(f"close {cursor}")
+
+
+def _size_of_a_row(schema: pa.Schema) -> str:
+    """An expression for the bytes of its text, JSON and binary values. The others are always small."""
+    casts = {pa.string(): "text", pa.binary(): "bytea"}
+    sized = (f"{identifier(field.name)}::{casts[field.type]}" for field in schema if field.type in casts)
+    return " + ".join(["0::bigint", *(f"coalesce(octet_length({value}), 0)" for value in sized)])
 
 
 def _as_csv(batch: pa.RecordBatch) -> pa.Buffer:
