@@ -43,7 +43,7 @@ class Buffer:
         return range(self.last_seq - count + 1, self.last_seq + 1)
 
     def drain(self) -> Iterator[EncodedRows]:
-        cells = self.cells[:]
+        cells = tuple(self.cells)  # `struct` packs a tuple's slices without copying them.
         del self.cells[: len(cells)]
         if cells and (head := shared_head(cells)):
             yield from _frames(self._layouts[head.layout], self.next_seqs(len(cells) // head.width), cells)

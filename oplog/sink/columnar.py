@@ -6,6 +6,7 @@ A column of a common type is checked by Arrow's kernels, in `kernels.py`. Any ot
 
 from collections.abc import Iterator
 from decimal import Decimal
+from operator import methodcaller
 from typing import Any
 
 import msgspec
@@ -25,6 +26,8 @@ from oplog.sink.values import plain_text, rule_for
 _FRAME_BYTES = 4 << 20
 # Python's objects take much more room than Arrow's, so only so many are made or measured at once.
 _FRAME_ROWS = 1 << 16
+# Unlike `json.dumps`, it takes times, decimals and bytes, as text. Arrow gives the finest times as those of pandas.
+_nested_as_json = msgspec.json.Encoder(enc_hook=methodcaller("isoformat")).encode
 
 Batch = tuple[int, dict[str, pa.Array]]
 
@@ -54,7 +57,7 @@ def _batches(columns: dict[str, Values], declaration: Declaration) -> Iterator[B
             for name, values in columns.items()
             for kind, lane in _lanes(name, values, declaration).items()
         }
-        yield from _split(pa.record_batch(lanes), declaration)
+        yield from _split(pa.RecordBatch.from_arrays(list(lanes.values()), names=list(lanes)), declaration)
     else:
         for half in (slice(row_count // 2), slice(row_count // 2, None)):
             yield from _batches({name: values[half] for name, values in columns.items()}, declaration)
@@ -112,7 +115,7 @@ def _lanes_by_checks(
     if declared and declared.is_decimal:  # Only Fivetran's SDK needs a Decimal as text, and it has no `upsert_many`.
         values = [str(value) if type(value) is Decimal else value for value in values]
     elif is_nested and (declared is None or declared.name == "JSON"):
-        check = msgspec.json.Encoder().encode  # Unlike `json.dumps`, it takes dates, decimals and bytes, as text.
+        check = _nested_as_json
     cells = [None if value is None else check(value) for value in values]
     if Mended in (types := dict.fromkeys(map(type, cells))):
         cells = [cell.cell if type(cell) is Mended else cell for cell in cells]

@@ -4,7 +4,7 @@ A column stays a list of Python's objects wherever Arrow would change it: Arrow 
 others, makes an int among floats a float, and holds a period as the integer that pandas keeps for it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 Values: TypeAlias = pa.ChunkedArray | list[Any]
 
+_TAKES = "upsert_many takes an Arrow table, batch or stream, a DataFrame, or a dict of columns"
 # Arrow holds a list of one of these types as it is.
 _KEPT_BY_ARROW = frozenset({str, bytes, bool, int, float, date})
 _VIEWS = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
@@ -28,10 +29,9 @@ def columns_of(data: Any, declared: Mapping[str, object]) -> list[tuple[str, Val
     elif hasattr(data, "get_columns"):
         pairs = [(series.name, series) for series in data.get_columns()]
     elif isinstance(data, Mapping):
-        pairs = list(data.items())
+        pairs = [(str(name), column) for name, column in data.items()]
     else:
-        # `pyarrow.table` would import pandas, to ask whether it is a DataFrame.
-        table = data if isinstance(data, pa.Table) else pa.table(data)
+        table = _as_table(data)
         pairs = list(zip(table.column_names, table.columns, strict=True))
     return [(name, _values(column, name in declared)) for name, column in pairs]
 
@@ -41,13 +41,23 @@ def first_rows(data: Any, count: int) -> tuple[Any, int]:
     if isinstance(data, Mapping):
         columns = {name: values[:count] for name, values in data.items()}
         return columns, max(map(len, columns.values()), default=0)
-    rows = data.head(count) if hasattr(data, "head") else pa.table(data).slice(0, count)
+    rows = data.head(count) if hasattr(data, "head") else _as_table(data).slice(0, count)
     return rows, len(rows)
 
 
 def python_values(array: pa.Array) -> list[Any]:
+    if "extension<pandas." in str(array.type):
+        raise TypeError("got periods or intervals of pandas inside a nested column; convert them to text")
     values: list[Any] = array.to_pylist()
     return [_with_maps_as_dicts(value, array.type) for value in values] if "map<" in str(array.type) else values
+
+
+def _as_table(data: Any) -> pa.Table:
+    if isinstance(data, pa.Table):  # `pyarrow.table` would import pandas, to ask whether it is a DataFrame.
+        return data
+    if not hasattr(data, "__arrow_c_stream__") and not hasattr(data, "__arrow_c_array__"):
+        raise TypeError(f"{_TAKES}, not {type(data).__name__}")
+    return pa.table(data)
 
 
 def _values(column: Any, is_declared: bool) -> Values:
@@ -60,15 +70,16 @@ def _values(column: Any, is_declared: bool) -> Values:
         if str(column.dtype) in ("Object", "Int128", "UInt128"):
             return _from_objects(column.to_list(), is_declared)
         return _from_arrow(column.to_arrow())
-    if isinstance(column, str | bytes):
-        raise TypeError("upsert_many takes a table of columns, but got a single row; use upsert")
-    is_typed = getattr(column, "ndim", 0) == 1 and column.dtype != object
+    if isinstance(column, str | bytes | Mapping) or not isinstance(column, Iterable):
+        raise TypeError(f"{_TAKES}, but this dict looks like one row; use upsert")
+    is_typed = getattr(column, "ndim", 0) == 1 and str(getattr(column, "dtype", "object")) != "object"
     return _from_arrow(pa.array(column)) if is_typed else _from_objects(list(column), is_declared)
 
 
 def _from_pandas(series: Any, is_declared: bool) -> Values:
     # Arrow would give a duration back as Python's, whose text is not that of pandas.
-    if getattr(series.dtype, "categories", series).dtype.kind not in ("O", "m") or "str" in str(series.dtype):
+    dtype = getattr(series.dtype, "categories", series).dtype
+    if str(dtype) != "object" and dtype.kind != "m":
         with suppress(pa.ArrowException, TypeError, ValueError):
             return _from_arrow(pa.array(series))
     return _from_objects(_objects_in(series), is_declared)

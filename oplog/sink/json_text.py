@@ -14,9 +14,9 @@ ROW_TOO_LARGE = f"is past the limit of {ROW_BYTES_MAX >> 20} MB a row; send it a
 
 _encode = msgspec.json.Encoder().encode
 SCALARS = frozenset({int, float, bool, type(None)})
-# A value that fits in this room is neither too long nor too deep, and needs no measuring.
-_UNMEASURED_ROOM = 100_000
-_ROOM_A_CONTAINER = _UNMEASURED_ROOM // JSON_DEPTH_MAX
+# A value that fits in this room is safe to write out, and is quick to walk however much of it is shared.
+_UNMEASURED_ROOM = 4 << 20
+_ROOM_A_CONTAINER = 16
 _TOO_DEEP = f"JSON is nested deeper than the limit of {JSON_DEPTH_MAX} levels; flatten it, or send it as text"
 _STATE_TOO_LARGE = f"the state is past the limit of {STATE_BYTES_MAX >> 20} MB; keep only cursors in it"
 
@@ -28,37 +28,39 @@ def json_text(value: Any) -> bytes | None:
     memory. So it is given only values that are known to be plain and of a bounded size.
     """
     try:
-        if _room_left(value, _UNMEASURED_ROOM) < 0:
+        if _room_left(value, _UNMEASURED_ROOM, JSON_DEPTH_MAX) < 0:
             check_size(value)
-            _room_left(value, sys.maxsize)
+            _room_left(value, sys.maxsize, JSON_DEPTH_MAX)
         return _encode(value)
     except (TypeError, ValueError):
         pass
     return exact_json_text(value)
 
 
-def _room_left(container: Any, room: int) -> int:
+def _room_left(value: Any, room: int, levels_left: int) -> int:
     """Counts its items and characters off `room`, until none is left. Raises TypeError unless it is plain JSON."""
-    room -= _ROOM_A_CONTAINER + len(container)
+    room -= _ROOM_A_CONTAINER + len(value)
     if room < 0:
         return room
-    if type(container) is dict:
-        for key in container:
+    if not levels_left:
+        raise ValueError(_TOO_DEEP)
+    if type(value) is dict:
+        for key in value:
             if type(key) is not str:
                 raise TypeError
             room -= len(key)
-            item = container[key]
+            item = value[key]
             if type(item) is str:
                 room -= len(item)
             elif type(item) not in SCALARS:
-                room = _room_left(item, room)
-    elif type(container) is list:
-        for item in container:
+                room = _room_left(item, room, levels_left - 1)
+    elif type(value) is list:
+        for item in value:
             if type(item) is str:
                 room -= len(item)
             elif type(item) not in SCALARS:
-                room = _room_left(item, room)
-    else:
+                room = _room_left(item, room, levels_left - 1)
+    elif type(value) is not str:
         raise TypeError
     return room
 

@@ -38,9 +38,11 @@ def is_numpy_number(value: Any) -> bool:
 def is_array(value: Any) -> bool:
     """A numpy array, a Series, a DataFrame or the like. Its `str` leaves out the middle of a long one."""
     given = type(value)
+    if not hasattr(given, "__len__"):
+        return False
     if hasattr(given, "shape"):
         return isinstance(value.shape, tuple) and len(value.shape) > 0
-    return hasattr(given, "__len__") and any(hasattr(given, method) for method in _TO_LIST)
+    return any(hasattr(given, method) for method in _TO_LIST)
 
 
 def array_as_json(array: Any) -> bytes | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from oplog.arrow import arange
 from oplog.log import lanes
@@ -83,8 +84,11 @@ def _lane(kind: str, cells: Sequence[Any]) -> pa.Array:
         return array_of(flags, pa.uint8()).cast(pa.bool_())
     if VALUES_IN[kind] != "blobs":
         return array_of(pack(cells, LANE_TYPES[kind]), LANE_TYPES[kind])
-    if kind == "text" and (text := "".join(cells)).isascii():
-        return blob_array(_lengths(cells), text.encode()).view(pa.string())
+    # Arrow finds the cells' ends in half the time that it takes to measure each cell, unless one holds a NUL.
+    joined = "\0".join(cells).encode() if kind == "text" else b"\0".join(cells)
+    pieces = pc.split_pattern(blob_array(_lengths([joined]), joined), "\0", max_splits=len(cells)).values
+    if len(pieces) == len(cells):
+        return pieces.view(LANE_TYPES[kind])
     blobs = list(map(str.encode, cells)) if kind == "text" else cells
     return blob_array(_lengths(blobs), b"".join(blobs)).view(LANE_TYPES[kind])
 

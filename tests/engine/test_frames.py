@@ -68,6 +68,7 @@ SERIES = [
     pd.Series([1.0, None]),
     pd.Series([True, None], dtype="boolean"),
     pd.Series([1j]),
+    pd.Series([[1], None], dtype=pd.ArrowDtype(pa.list_(pa.int64()))),
     pd.Series([0, 1], dtype="Sparse[int]"),
     pd.Series([uuid.UUID(int=1), None]),
     pd.Series([{}, {"a": 1}, {"b": 0.5}, float("nan")]),
