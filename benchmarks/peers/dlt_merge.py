@@ -1,6 +1,6 @@
 """A workload's rows through dlt's merge into warehouse.db, a page at a time and by way of Parquet, as its docs advise.
 
-Usage: crm ROWS PAGE_ROWS WIDENING, or users ROWS
+Usage: tuned|plain, and then crm ROWS PAGE_ROWS WIDENING, or users ROWS
 """
 
 import os
@@ -18,6 +18,12 @@ TYPES = {"LONG": "bigint", "INT": "bigint", "STRING": "text", "DOUBLE": "double"
 TYPES |= {"UTC_DATETIME": "timestamp", "JSON": "json"}
 # Left to itself, dlt would spread nested values over child tables, which is more work than oplog does.
 MERGED = {"primary_key": "id", "write_disposition": "merge", "max_table_nesting": 0}
+# As its page on performance advises: files are not compressed, and are cut so that every core has some to work on.
+TUNING = {
+    "DATA_WRITER__DISABLE_COMPRESSION": "true",
+    "DATA_WRITER__FILE_MAX_ITEMS": "50000",
+    "NORMALIZE__WORKERS": str(os.cpu_count()),
+}
 
 
 def crm(rows: int, page_rows: str, widening: str) -> Any:
@@ -36,7 +42,10 @@ def users(rows: int) -> Any:
     return dlt.resource(pages, name="users", columns=columns, **MERGED)
 
 
-def main(name: str, rows: str, *more: str) -> None:
+def main(settings: str, name: str, rows: str, *more: str) -> None:
+    if settings == "tuned":
+        # Workers are given whole files, so each of the five tables is cut too.
+        os.environ.update(TUNING | ({"SOURCES__DATA_WRITER__FILE_MAX_ITEMS": "5000"} if name == "crm" else {}))
     resource = crm(int(rows), *more) if name == "crm" else users(int(rows))
     destination = dlt.destinations.duckdb("warehouse.db")
     pipeline = dlt.pipeline("peer", destination=destination, dataset_name="tester", pipelines_dir="dlt")

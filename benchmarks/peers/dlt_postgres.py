@@ -6,14 +6,7 @@ Usage: URL csv|parquet crm|load ROWS
 import os
 import sys
 
-from benchmarks.peers.dlt_merge import crm, dlt, users
-
-# As its page on performance advises: files are not compressed, and are cut so that every core has some to work on.
-TUNING = {
-    "DATA_WRITER__DISABLE_COMPRESSION": "true",
-    "DATA_WRITER__FILE_MAX_ITEMS": "50000",
-    "NORMALIZE__WORKERS": str(os.cpu_count()),
-}
+from benchmarks.peers.dlt_merge import TUNING, crm, dlt, users
 
 
 def main(url: str, file_format: str, name: str, rows: str) -> None:

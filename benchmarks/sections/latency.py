@@ -39,7 +39,7 @@ def _slow_disk(bench: Bench) -> Figure:
         ours = sync(project := bench.folder("oplog"), "crm", under=SLOW_DISK, rows=rows)
         check_crm(project / WAREHOUSE, rows)
         theirs = timed(
-            folder := bench.folder("dlt"), "benchmarks.peers.dlt_merge", "crm", rows, 100, 1, under=SLOW_DISK
+            folder := bench.folder("dlt"), "benchmarks.peers.dlt_merge", "tuned", "crm", rows, 100, 1, under=SLOW_DISK
         )
         check_crm(folder / "warehouse.db", rows)
         return {"ours": ours, "theirs": theirs}

@@ -34,7 +34,9 @@ def _crm(bench: Bench, page_rows: int, widening: float) -> dict[str, Timing]:
     rows = bench.size(100_000, 5_000)
     ours = sync(project := bench.folder("oplog"), "crm", rows=rows, page_rows=page_rows, widening=widening)
     check_crm(project / WAREHOUSE, rows, page_rows, widening)
-    theirs = timed(folder := bench.folder("dlt"), "benchmarks.peers.dlt_merge", "crm", rows, page_rows, widening)
+    theirs = timed(
+        folder := bench.folder("dlt"), "benchmarks.peers.dlt_merge", "tuned", "crm", rows, page_rows, widening
+    )
     check_crm(folder / "warehouse.db", rows, page_rows, widening)
     return {"ours": ours, "theirs": theirs}
 

@@ -23,7 +23,8 @@ from replay.rules.names import Names
 from writers.protocol import ChangeSet, Shape, TableChange, Writer
 
 _GROUP_CHECKPOINTS_MAX = 4096
-_GROUP_BYTES_MAX = 32 << 20
+# Each column costs a commit a fixed time, so groups are larger where a table is very wide.
+_GROUP_BYTES_MIN, _GROUP_BYTES_A_COLUMN, _GROUP_BYTES_MAX = 32 << 20, 96 << 10, 160 << 20
 _CONFLICTS_MAX = 30
 
 Reshaping = tuple[TableName, Shape | None, Shape]
@@ -70,6 +71,7 @@ class Loader:
         self._checkpoints: Iterable[LoggedCheckpoint] = ()
         self._waiting: deque[LoggedCheckpoint] = deque()
         self._group_size = _GROUP_CHECKPOINTS_MAX
+        self._group_bytes = _GROUP_BYTES_MIN
 
     def take(self, checkpoints: Iterable[LoggedCheckpoint]) -> None:
         """What to load next. Iterating over them again must go on from where it stopped."""
@@ -123,7 +125,7 @@ class Loader:
     def _read_ahead(self) -> bool:
         waiting_bytes = sum(checkpoint.size_bytes for checkpoint in self._waiting)
         checkpoints = iter(self._checkpoints)
-        while len(self._waiting) < _GROUP_CHECKPOINTS_MAX and waiting_bytes < _GROUP_BYTES_MAX:
+        while len(self._waiting) < _GROUP_CHECKPOINTS_MAX and waiting_bytes < self._group_bytes:
             if (checkpoint := next(checkpoints, None)) is None:
                 break
             self._waiting.append(checkpoint)
@@ -158,6 +160,8 @@ class Loader:
             return None
         # After a split, groups grow back by steps, so that a run of widenings is not read over and over.
         self._group_size = min(self._group_size * 4, _GROUP_CHECKPOINTS_MAX)
+        columns = max((len(change.shape.columns) for change in changes), default=0)
+        self._group_bytes = min(max(columns * _GROUP_BYTES_A_COLUMN, _GROUP_BYTES_MIN), _GROUP_BYTES_MAX)
         if self.inspector and inspector:
             self.inspector.see_retyped(fold.retyper.columns)
             self.inspector.join(inspector)
@@ -188,7 +192,7 @@ class Loader:
         run, size_bytes = group[0].opening.run, group[0].size_bytes
         for checkpoint in islice(self._waiting, 1, self._group_size if self._options.coalesce and run else 1):
             size_bytes += checkpoint.size_bytes
-            if size_bytes > _GROUP_BYTES_MAX or checkpoint.opening.run != run or group[-1].operations.uploads:
+            if size_bytes > self._group_bytes or checkpoint.opening.run != run or group[-1].operations.uploads:
                 break
             group.append(checkpoint)
         return group
