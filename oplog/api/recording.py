@@ -8,7 +8,7 @@ from pathlib import Path
 from oplog.model import PathText, State
 from oplog.recording import record as recording_run
 from oplog.recording import replay as replaying_run
-from oplog.recording.folder import Recording, stage_folder
+from oplog.recording.folder import Recording, make_stage
 from oplog.recording.playing import Stage
 from oplog.recording.record import Recorded
 from oplog.recording.replay import Replayed
@@ -89,6 +89,6 @@ def _stage(folder: Path, name: str, source: Source | None) -> Stage:
     settings = project_settings(folder)
     return Stage(
         lambda quiet: nullcontext(source) if source else fresh_source(folder, Console(is_quiet=quiet)),
-        stage_folder(folder, name),
+        make_stage(folder, name),
         settings,
     )

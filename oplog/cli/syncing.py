@@ -13,6 +13,7 @@ from click.core import ParameterSource
 
 from oplog import api
 from oplog.cli import options
+from oplog.recording import stage_of
 from oplog.run.loader_start import started_early
 
 
@@ -80,11 +81,12 @@ def _record_and_exit(name: str, yes: bool, as_json: bool, fail_on: tuple[str, ..
 
 
 def _replay_and_exit(name: str, yes: bool, as_json: bool, fail_on: tuple[str, ...], **settings: Any) -> NoReturn:
-    with _importing():
-        from oplog.cli.verdict import run_and_exit
+    with started_early(stage_of(Path(settings["project"]).resolve(), name)):
+        with _importing():
+            from oplog.cli.verdict import run_and_exit
 
-        work = partial(api.replay_recording, name, **settings)
-    run_and_exit(work, as_json=as_json, quiet=settings["quiet"], fail_on=fail_on)
+            work = partial(api.replay_recording, name, **settings)
+        run_and_exit(work, as_json=as_json, quiet=settings["quiet"], fail_on=fail_on)
 
 
 @click.command("run")

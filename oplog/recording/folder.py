@@ -14,6 +14,7 @@ from pathspec import GitIgnoreSpec
 
 from oplog.errors import OplogError
 from oplog.model import Naming, State
+from oplog.recording import stage_of
 from oplog.recording.questions import Fields
 from state.json_file import read_object
 
@@ -104,9 +105,8 @@ def write_json(path: Path, value: object) -> None:
     path.write_bytes(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
 
 
-def stage_folder(project: Path, name: str) -> Path:
-    """The project in which a recording's runs take place, apart from the connector's own."""
-    folder = project / ".replays" / name
+def make_stage(project: Path, name: str) -> Path:
+    folder = stage_of(project, name)
     folder.parent.mkdir(mode=0o700, exist_ok=True)
     keep_out_of_git(folder.parent)
     folder.mkdir(mode=0o700, exist_ok=True)
@@ -119,9 +119,9 @@ def keep_out_of_git(folder: Path) -> None:
 
 
 @contextmanager
-def draft_of(target: Path, stage_folder: Path) -> Iterator[Path]:
+def draft_of(target: Path, stage: Path) -> Iterator[Path]:
     """An owner-only folder to fill, which `replace` then puts in the place of `target`. Otherwise it is removed."""
-    with tempfile.TemporaryDirectory(prefix="draft-", dir=stage_folder) as outer:
+    with tempfile.TemporaryDirectory(prefix="draft-", dir=stage) as outer:
         (draft := Path(outer, target.name)).mkdir(mode=0o700)
         yield draft
 
