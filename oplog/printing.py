@@ -1,14 +1,18 @@
-"""Values as JSON, and the difference between tables as lines, for every front door."""
+"""Values as JSON, and differences between tables or states as text, for every front door."""
 
 import json
 import math
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
+from itertools import islice
 from typing import Any
 
 import msgspec
 
-from oplog.words import shortened
+from oplog.model import State
+from oplog.words import counted, shortened
+
+_COLUMNS_LISTED_MAX = 20
 
 
 def as_json_text(value: object, *, indent: int | None = None, ensure_ascii: bool = True) -> str:
@@ -36,14 +40,36 @@ def _plain(value: object) -> object:
 def difference_lines(tables: Iterable[Any]) -> Iterator[str]:
     for table in tables:
         yield f"{table.table}: {table.added:,} added, {table.changed:,} changed, {table.deleted:,} deleted"
-        yield from (f"  {change}" for change in table.schema_changes)
+        yield from (f"  {shortened(change, 400)}" for change in table.schema_changes)
+        if table.columns:
+            most_first = sorted(table.columns, key=table.columns.get, reverse=True)
+            counts = [f"{name} {table.columns[name]:,}" for name in most_first[:_COLUMNS_LISTED_MAX]]
+            if rest := most_first[_COLUMNS_LISTED_MAX:]:
+                counts.append(f"and {counted(len(rest), 'more column')}")
+            yield f"  changes by column: {', '.join(counts)}"
         for row in table.rows:
             key = " ".join(f"{name}={_value(value)}" for name, value in row.key.items())
             sides = [side for side in (row.before, row.after) if side]
             values = ", ".join(f"{n}: {' -> '.join(_value(side[n]) for side in sides)}" for n in row.before | row.after)
             yield f"  {row.change:<7} {key}  {shortened(values, 300)}".rstrip()
-        if unlisted := table.added + table.changed + table.deleted - len(table.rows):
+        if table.rows and (unlisted := table.added + table.changed + table.deleted - len(table.rows)):
             yield f"  and {unlisted:,} more"
+
+
+def state_change_text(before: State, after: State, characters_max: int = 160) -> str:
+    """For two masked states that are known to differ."""
+    text = ", ".join(islice(_state_changes("", before, after), characters_max))
+    return shortened(text, characters_max) or "a secret changed"
+
+
+def _state_changes(path: str, before: object, after: object) -> Iterator[str]:
+    """An ellipsis stands for a value that the state lacks."""
+    if isinstance(before, dict) and isinstance(after, dict):
+        for name in before | after:
+            yield from _state_changes(f"{path}.{name}" if path else name, before.get(name, ...), after.get(name, ...))
+    elif before != after:
+        old, new = ("(none)" if v is ... else shortened(json.dumps(v, ensure_ascii=False), 60) for v in (before, after))
+        yield f"{path}: {old} -> {new}"
 
 
 def _value(value: object) -> str:

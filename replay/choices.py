@@ -1,12 +1,15 @@
 """Finds the table or checkpoint that a user names, or says which there are."""
 
-from collections.abc import Callable, Collection
+import re
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from oplog.errors import OplogError, Unloadable
-from oplog.log.format import Kind
-from oplog.log.reader import Cursor, Log
-from oplog.log.records import Opening
+from oplog.log.base import base_checkpoints, summary_of
+from oplog.log.checkpoints import Checkpoints, LoggedCheckpoint
+from oplog.log.reader import Log
 from oplog.model import Naming, SourceTable, TableName
 from oplog.words import listed
 from replay.rules.names import Names
@@ -30,26 +33,34 @@ def choose_naming(
 
 
 def source_tables(log: Log) -> set[SourceTable]:
-    """Every table that was declared or written."""
+    """Every table that was declared or written, on any line."""
+    based = (step for line in summary_of(log).lines for step in base_checkpoints(log, line.last_change))
+    return tables_in(chain(based, Checkpoints(log, log.first_segment, with_unfinished=True)))
+
+
+def tables_in(checkpoints: Iterable[LoggedCheckpoint]) -> set[SourceTable]:
+    """Those that these checkpoints declare or write."""
     from oplog.log import lanes  # It needs Arrow, which questions about runs do without.
 
-    tables = set()
-    for frame, record in Cursor(log, log.first_segment, with_tail=True):
-        if frame.header.kind == Kind.ROWS:
-            tables.add(lanes.subject_of(frame.payload())[0])
-        elif isinstance(record, Opening):
-            tables.update(declaration.table for declaration in record.declarations)
+    tables: set[SourceTable] = set()
+    for checkpoint in checkpoints:
+        tables.update(declaration.table for declaration in checkpoint.opening.declarations)
+        tables.update(lanes.subject_of(frame.payload())[0] for frame in checkpoint.operations.rows)
+    return tables
+
+
+def named_tables(sources: Iterable[SourceTable], names: Names) -> dict[SourceTable, TableName]:
+    """Without those whose names break a rule, since no destination has them."""
+    tables = {}
+    for source in sources:
+        with suppress(Unloadable):
+            tables[source] = names.table(source)
     return tables
 
 
 def choose_table(text: str, sources: Collection[SourceTable], names: Names) -> TableName:
     """By its source or destination name, with its schema or, if that leaves no doubt, without."""
-    tables = {}
-    for source in sources:
-        try:
-            tables[source] = names.table(source)
-        except Unloadable:
-            continue
+    tables = named_tables(sources, names)
     for spelling in (lambda s, t: str(t), lambda s, t: str(s), lambda s, t: t.name, lambda s, t: s.name):
         found = {table for source, table in tables.items() if spelling(source, table) == text}
         if len(found) > 1:
@@ -59,13 +70,20 @@ def choose_table(text: str, sources: Collection[SourceTable], names: Names) -> T
     raise OplogError(f"there is no table {text!r} in the log. The tables are: {listed(set(tables.values()))}.")
 
 
-def choose_checkpoint(log: Log, number: int | None, state_file: str | None = None) -> int:
-    """By default the head: where the state file is, or the last run's. 0 stands before the first."""
+def choose_checkpoint(log: Log, number: int | str | None, state_file: str | None = None) -> int:
+    """By default the head: where the state file is, or the last run's. 0 stands before the first.
+
+    As text it is a number, or `run:R` for that run's last checkpoint.
+    """
     lines, last = log.lines, log.ledger.position.number
     if state_file is not None and state_file not in (used := {span.state_file for span in lines.spans} - {""}):
         raise OplogError(f"no run in this log used the state file {state_file}. Its runs used: {listed(used)}.")
     if number is None:
         return lines.head(state_file)
+    if isinstance(number, str):
+        if not (match := re.fullmatch(r"(run:)?(\d{1,18})", number.strip().lower())):
+            raise OplogError(f"{number!r} is not a checkpoint. Give its number, or run:R for the last one of run R.")
+        number = _end_of_run(log, int(match[2])) if match[1] else int(match[2])
     if number and not lines.span_of(number):
         valid = f"The checkpoints are 1 to {last}" if last else "The log has none"
         cause = "was lost in a repair" if 0 < number <= last else None
@@ -73,3 +91,14 @@ def choose_checkpoint(log: Log, number: int | None, state_file: str | None = Non
             f"checkpoint {number} {cause}." if cause else f"there is no checkpoint {number}. {valid}; see `oplog log`."
         )
     return number
+
+
+def _end_of_run(log: Log, run: int) -> int:
+    """A run that left no checkpoint left the tables as they were when it began."""
+    runs = {span.run: span for span in log.lines.spans if span.run}
+    if run in runs:
+        return log.lines.last_standing(runs[run]) or runs[run].parent
+    if 0 < run <= log.last_run:
+        raise OplogError(f"the log has no checkpoint of run {run}. See `oplog log`.")
+    valid = f"The runs are 1 to {log.last_run}" if log.last_run else "It holds no run"
+    raise OplogError(f"there is no run {run} in the log. {valid}.")

@@ -9,9 +9,9 @@ from oplog.imports import import_sqlite_first
 from oplog.run.isolation import our_packages
 
 if TYPE_CHECKING:
-    from oplog.api.inspecting import explain, report, runs, status
+    from oplog.api.inspecting import explain, messages, report, runs, status, timeline
     from oplog.api.maintaining import keygen, maintain, prune, repair, verify
-    from oplog.api.querying import Operation, diff, history, open_log, sql
+    from oplog.api.querying import diff, history, open_log, sql
     from oplog.api.recording import record, replay_recording
     from oplog.api.replaying import replay, rewind, undo
     from oplog.api.resetting import reset
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from oplog.sink.sink import Sink
     from oplog.sink.source import Source
     from oplog.sink.upload import FileUpload
+    from replay.postmortem.operations import Operation
 
 __all__ = [
     "FileUpload",
@@ -36,6 +37,7 @@ __all__ = [
     "history",
     "keygen",
     "maintain",
+    "messages",
     "open_log",
     "prune",
     "record",
@@ -49,15 +51,16 @@ __all__ = [
     "sql",
     "status",
     "sync",
+    "timeline",
     "undo",
     "verify",
 ]
 
 # Imported on first use, so that a command loads only what it needs.
 _MODULES = {
-    "oplog.api.inspecting": ["explain", "report", "runs", "status"],
+    "oplog.api.inspecting": ["explain", "messages", "report", "runs", "status", "timeline"],
     "oplog.api.maintaining": ["keygen", "maintain", "prune", "repair", "verify"],
-    "oplog.api.querying": ["Operation", "diff", "history", "open_log", "sql"],
+    "oplog.api.querying": ["diff", "history", "open_log", "sql"],
     "oplog.api.recording": ["record", "replay_recording"],
     "oplog.api.replaying": ["replay", "rewind", "undo"],
     "oplog.api.resetting": ["reset"],
@@ -67,6 +70,7 @@ _MODULES = {
     "oplog.sink.sink": ["Sink"],
     "oplog.sink.source": ["Source"],
     "oplog.sink.upload": ["FileUpload"],
+    "replay.postmortem.operations": ["Operation"],
 }
 
 import_sqlite_first()

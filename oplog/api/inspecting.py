@@ -1,15 +1,19 @@
 """Questions about a log's runs and checkpoints."""
 
+from collections.abc import Iterator
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from oplog.api.location import is_running, log_at, mask_for, project_of, state_name
 from oplog.disk import Disk
 from oplog.errors import OplogError
 from oplog.model import PathText
+from replay.postmortem.amendments import Amendment
 from replay.postmortem.explanation import Explanation, explain_run
+from replay.postmortem.messages import Message, messages_of
 from replay.postmortem.status import Status, log_status
-from replay.postmortem.timeline import RunSummary
-from replay.postmortem.timeline import runs as read_runs
+from replay.postmortem.timeline import RunSummary, Timeline
 
 
 def status(*, project: PathText = ".", log: PathText | None = None, state_file: PathText | None = None) -> Status:
@@ -18,21 +22,46 @@ def status(*, project: PathText = ".", log: PathText | None = None, state_file: 
     return log_status(opened, is_running(opened), state_name(opened, project, state_file))
 
 
+def timeline(
+    run: int | None = None, *, project: PathText = ".", log: PathText | None = None, state_file: PathText | None = None
+) -> Iterator[RunSummary | Amendment]:
+    """The log's runs and rewinds, oldest first, or just one run.
+
+    Each is read when it is asked for, and so are its checkpoints, so this takes little memory however long the log is.
+    """
+    opened, name = _timeline_at(project, log, state_file)
+    if run is not None:
+        return iter([opened.run(run, name)])
+    return (entry for entry in opened.entries() if name in (None, entry.state_file))
+
+
 def runs(
     *, project: PathText = ".", log: PathText | None = None, state_file: PathText | None = None
 ) -> list[RunSummary]:
-    """Every run in the log with its checkpoints, oldest first."""
-    opened = log_at(project, log)
-    name = state_name(opened, project, state_file)
-    return [run for run in read_runs(opened, is_running(opened), mask_for(opened)) if name in (None, run.state_file)]
+    """Every run in the log with its checkpoints, oldest first. It holds every state, which `timeline` does not."""
+    entries = timeline(project=project, log=log, state_file=state_file)
+    return [replace(run, checkpoints=list(run.checkpoints)) for run in entries if isinstance(run, RunSummary)]
+
+
+def messages(
+    run: int | None = None,
+    *,
+    level: str = "DEBUG",
+    project: PathText = ".",
+    log: PathText | None = None,
+    state_file: PathText | None = None,
+) -> list[Message]:
+    """What the connector logged in a run, by default the last, at this level and above."""
+    opened, name = _timeline_at(project, log, state_file)
+    return messages_of(opened.log, opened.run(run, name).run, level, opened.mask)
 
 
 def explain(
     run: int | None = None, *, project: PathText = ".", log: PathText | None = None, state_file: PathText | None = None
 ) -> Explanation:
     """How a run ended, by default the last; what was kept of it; and what the next run will do."""
-    opened = log_at(project, log)
-    return explain_run(opened, project_of(opened), run, state_name(opened, project, state_file), mask_for(opened))
+    opened, name = _timeline_at(project, log, state_file)
+    return explain_run(opened.log, project_of(opened.log), opened.run(run, name), opened.mask)
 
 
 def report(
@@ -44,19 +73,22 @@ def report(
     state_file: PathText | None = None,
 ) -> Path:
     """Writes one self-contained page about the last run. Without `values` it has no rows, states or error text."""
-    from replay.postmortem.report import render_report  # It needs Arrow, which the other questions do without.
+    # These need Arrow, which the other questions do without.
+    from oplog.api.querying import cache_for
+    from replay.postmortem.report.page import render_report
 
-    path, opened = Path(output).resolve(), log_at(project, log)
-    if path.is_relative_to(opened.folder) or (path.exists() and path.suffix.lower() in (".json", ".db", ".py")):
+    path = Path(output).resolve()
+    opened, name = _timeline_at(project, log, state_file)
+    if path.is_relative_to(opened.log.folder) or (path.exists() and path.suffix.lower() in (".json", ".db", ".py")):
         raise OplogError(f"the report would overwrite {path}. Name an .html file.")
-    name = state_name(opened, project, state_file)
-    explanation = explain_run(opened, project_of(opened), None, name, mask_for(opened))
+    run = opened.run(None, name)
     page = render_report(
         opened,
-        explanation,
-        list(read_runs(opened, is_running(opened), mask_for(opened))),
-        opened.lines.head(name),
-        values,
+        run,
+        explain_run(opened.log, project_of(opened.log), run, opened.mask),
+        head=opened.log.lines.head(name),
+        cache=cache_for(opened.log, project, log),
+        with_values=values,
     )
     data = page.encode(errors="backslashreplace")
     if path.exists() and not path.is_file():  # Such as a terminal, which must not be replaced.
@@ -64,3 +96,9 @@ def report(
     else:
         Disk().replace(path, data)
     return path
+
+
+def _timeline_at(project: PathText, log: PathText | None, state_file: PathText | None) -> tuple[Timeline, str | None]:
+    """With the state file as the log names it."""
+    opened = log_at(project, log)
+    return Timeline(opened, mask_for(opened), is_running=is_running(opened)), state_name(opened, project, state_file)

@@ -1,65 +1,30 @@
 """Questions about the rows in a log."""
 
-import json
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import closing
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
-import pyarrow as pa
-
-from oplog.api.location import log_at, project_of, state_name
+from oplog.api.location import log_at, mask_for, project_of, state_name
 from oplog.log.lines import MIDWAY
 from oplog.log.reader import Log
 from oplog.model import PathText
 from replay.choices import choose_checkpoint
-from replay.fold.workspace import Workspace
-from replay.postmortem.difference import Difference, between_checkpoints
-from replay.postmortem.history import Event, row_history
-from replay.postmortem.operations import SCHEMA, operation_batches
-from replay.postmortem.outcomes import OperationOutcome
-from replay.postmortem.query import run_query
+from replay.postmortem.cache import Cache
 from state.project import Project
-from state.scratch import scratch_folder
-from writers.spool import Spool
+
+# Each function imports its own module, since a query that the cache answers takes less time than importing them all.
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from replay.postmortem.difference import Difference
+    from replay.postmortem.history import Event
+    from replay.postmortem.operations import LogOperations
 
 
-class Operation(NamedTuple):
-    """A row of `oplog.ops`. `checkpoint` is None if none followed it."""
-
-    run: int
-    checkpoint: int | None
-    seq: int
-    op: str
-    table: str
-    data: dict[str, Any]
-    outcome: OperationOutcome
-
-
-class LogOperations:
-    """The operations that a log held when it was opened, in the order emitted."""
-
-    def __init__(self, log: Log) -> None:
-        with scratch_folder() as scratch, closing(Workspace(scratch)) as workspace:
-            rows = Spool(SCHEMA, None, operation_batches(log))
-            row_bytes = rows.size_bytes // max(len(rows), 1)
-            ordered = workspace.rows("from ops order by c0, c2", SCHEMA, row_bytes, ops=rows.scannable())
-            self._rows = Spool(SCHEMA, None, ordered)
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def __iter__(self) -> Iterator[Operation]:
-        for batch in self._rows:
-            for run, checkpoint, seq, op, table, data, outcome in zip(*batch.to_pydict().values(), strict=True):
-                yield Operation(run, checkpoint, seq, op, table, json.loads(data), outcome)
-
-    def to_arrow(self) -> pa.Table:
-        return self._rows.to_arrow()
-
-
-def open_log(*, project: PathText = ".", log: PathText | None = None) -> LogOperations:
+def open_log(*, project: PathText = ".", log: PathText | None = None) -> "LogOperations":
     """The log's upserts, updates, deletes and truncates, to iterate over."""
+    from replay.postmortem.operations import LogOperations
+
     return LogOperations(log_at(project, log))
 
 
@@ -70,8 +35,10 @@ def history(
     project: PathText = ".",
     log: PathText | None = None,
     state_file: PathText | None = None,
-) -> list[Event]:
+) -> "list[Event]":
     """Every operation that touched the row with this key, with what it changed. Names are source or destination."""
+    from replay.postmortem.history import row_history
+
     opened = log_at(project, log)
     return row_history(opened, table, key, opened.lines.head(state_name(opened, project, state_file)))
 
@@ -79,32 +46,51 @@ def history(
 def sql(
     query: str,
     *,
-    at: int | None = None,
+    at: int | str | None = None,
     project: PathText = ".",
     log: PathText | None = None,
     state_file: PathText | None = None,
-) -> pa.Table:
+) -> "pa.Table":
     """DuckDB SQL over the tables as they stood at checkpoint `at`, by default the head, and over `oplog.ops`.
 
     If their line starts midway, so that they lack earlier rows, a warning says so on standard error.
     """
+    from replay.postmortem.query import run_query
+
     opened = log_at(project, log)
     checkpoint = choose_checkpoint(opened, at, state_name(opened, project, state_file))
     if opened.lines.line(checkpoint).midway_start:
         print(f"Warning: {MIDWAY}.", file=sys.stderr)
-    return run_query(opened, query, checkpoint, project_of(opened) or Project(project))
+    return run_query(opened, query, checkpoint, project_of(opened) or Project(project), cache_for(opened, project, log))
 
 
 def diff(
-    first: int,
-    second: int,
+    first: int | str,
+    second: int | str,
     *,
+    tables: Sequence[str] = (),
     limit: int = 20,
     project: PathText = ".",
     log: PathText | None = None,
     state_file: PathText | None = None,
-) -> Difference:
-    """Schema changes, and rows added, changed and deleted, between two checkpoints; `limit` rows of each kind."""
+) -> "Difference":
+    """What changed in the tables and the state between two checkpoints, with `limit` rows of each kind of change.
+
+    Each side is a checkpoint's number, or `"run:R"` for that run's last checkpoint. They may be on any lines.
+    """
+    from replay.postmortem.difference import Difference, state_difference, table_differences
+
     opened = log_at(project, log)
-    state_name(opened, project, state_file)
-    return between_checkpoints(opened, first, second, limit)
+    name = state_name(opened, project, state_file)
+    sides = choose_checkpoint(opened, first, name), choose_checkpoint(opened, second, name)
+    chosen = [tables] if isinstance(tables, str) else tables
+    return Difference(
+        *sides,
+        tables=table_differences(opened, sides, chosen, limit, cache_for(opened, project, log)),
+        state=None if chosen else state_difference(opened, sides, mask_for(opened)),
+    )
+
+
+def cache_for(opened: Log, project: PathText, log: PathText | None) -> Cache | None:
+    """A log that is named by its folder is only ever read, so nothing is kept for it."""
+    return Cache(Project(project).cache, opened) if log is None else None

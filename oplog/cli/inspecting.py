@@ -1,18 +1,17 @@
 """The commands that tell of runs and checkpoints: explain, status, log and report."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
 import click
 
 from oplog import api
-from oplog.cli import options, output
+from oplog.cli import listing, options, output
 from oplog.imports import do_without_pandas
 from oplog.log.lines import MIDWAY
-from oplog.model import State
-from oplog.words import checkpoint_range, counted, listed, shortened, size_text, time_text
-from replay.postmortem.explanation_text import counts_text, explanation_lines
+from oplog.log.records import LEVELS
+from oplog.words import checkpoint_range, counted, listed, size_text
+from replay.postmortem.explanation_text import explanation_lines
 from replay.postmortem.status import Status
 from replay.postmortem.timeline import RunSummary
 
@@ -64,40 +63,27 @@ def _status_lines(status: Status) -> Iterator[str]:
 
 
 @click.command("log")
+@click.argument("run", type=int, required=False)
+@click.option("--messages", is_flag=True, help="List what the connector logged in that run, or in the last.")
+@click.option(
+    "--level",
+    type=click.Choice(LEVELS, case_sensitive=False),
+    metavar="L",
+    help="Only messages of this level and above: debug, fine, info, warning, error, severe or critical.",
+)
 @options.of_a_query
-def log(as_json: bool, **settings: Any) -> None:
-    """List the runs and their checkpoints."""
-    runs = api.runs(**settings)
-    has_lines = len({run.line for run in runs} - {None}) > 1
-    output.show(
-        as_json,
-        runs,
-        (line for run in runs for line in _run_lines(run, has_lines)) if runs else ["The log holds no run."],
-    )
-
-
-def _run_lines(run: RunSummary, has_lines: bool) -> Iterator[str]:
-    started = time_text(run.started or run.last_heard)
-    line = f"  line {run.line}, from checkpoint {run.parent}" if has_lines and run.line else ""
-    yield f"run {run.run}  {started}  {run.outcome}  into {run.destination}{line}  {counts_text(run.counts)}"
-    state = run.starting_state
-    for checkpoint in run.checkpoints:
-        notes = checkpoint.remarks
-        counts = counts_text(checkpoint.counts | {"checkpoints": 0})
-        time = f"{checkpoint.time.astimezone():%H:%M:%S}"
-        change = _change(state, checkpoint.state) if checkpoint.state_changed else "state unchanged"
-        yield f"  checkpoint {checkpoint.number}{notes}  {time}  {counts}  {change}"
-        state = checkpoint.state
-    if run.error:
-        yield f"  {shortened(run.error.splitlines()[0])}"
-
-
-def _change(before: State, after: State) -> str:
-    def shown(state: State, name: str) -> str:
-        return shortened(json.dumps(state[name], ensure_ascii=False), 60) if name in state else "(none)"
-
-    changed = [name for name in before | after if before.get(name, ...) != after.get(name, ...)]
-    return shortened(", ".join(f"{n}: {shown(before, n)} -> {shown(after, n)}" for n in changed)) or "a secret changed"
+def log(run: int | None, messages: bool, level: str | None, as_json: bool, **settings: Any) -> None:
+    """List the runs and rewinds, or one run's checkpoints or messages."""
+    if messages or level:
+        found = api.messages(run, level=level or LEVELS[0], **settings)
+        output.show(as_json, found, listing.message_lines(found))
+        return
+    entries = api.timeline(run, **settings)
+    runs = (entry for entry in entries if isinstance(entry, RunSummary))
+    if run is None:
+        output.show_lines(listing.runs_as_json(runs) if as_json else listing.timeline_lines(entries))
+    else:
+        output.show_lines(listing.run_as_json(next(runs)) if as_json else listing.run_lines(next(runs)))
 
 
 @click.command("report")

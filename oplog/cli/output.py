@@ -23,10 +23,11 @@ def answer(as_json: bool) -> Iterator[Callable[[object, Iterable[str]], None]]:
 
 
 def show(as_json: bool, value: object, lines: Iterable[str]) -> None:
+    show_lines([as_json_text(value, indent=2)] if as_json else lines)
+
+
+def show_lines(lines: Iterable[str]) -> None:
     with reader_may_leave(sys.stdout):
-        if as_json:
-            print(as_json_text(value, indent=2))
-        else:
-            for line in lines:
-                print(printable(line))
+        for line in lines:
+            print(printable(line))
         sys.stdout.flush()

@@ -18,7 +18,7 @@ from oplog.sdk.project import connector_of, fresh_source, import_connector
 from oplog.testing.resuming import FailingAfter, first_difference
 
 if TYPE_CHECKING:
-    from oplog.api.querying import Operation
+    from oplog.api import Operation
     from oplog.recording.folder import Recording
     from oplog.recording.playing import Stage
 

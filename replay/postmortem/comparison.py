@@ -1,6 +1,7 @@
 """Compares two versions of a table's rows, by key."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -30,7 +31,10 @@ class ChangedRow(msgspec.Struct):
 
 
 class TableDifference(msgspec.Struct):
-    """The counts are whole; `rows` has the first few of each kind, by key."""
+    """The counts are whole; `rows` has the first few of each kind, by key.
+
+    `columns` says, for each column that differs in any changed row, in how many it does.
+    """
 
     table: str
     schema_changes: list[str]
@@ -38,6 +42,7 @@ class TableDifference(msgspec.Struct):
     changed: int = 0
     deleted: int = 0
     rows: list[ChangedRow] = []
+    columns: dict[str, int] = {}
 
     @property
     def size(self) -> int:
@@ -57,7 +62,8 @@ def compare_rows(
     """Fills in `difference`. Unless `is_exact`, deleted rows count as absent and `_fivetran_synced` is ignored."""
     compared = [name for name in shape.columns if name not in shape.key and (is_exact or name not in (SYNCED, DELETED))]
     examples: list[tuple[str, int | None, int | None]] = []
-    for pairs in _differing_pairs(workspace, shape, before, after, compared, is_exact):
+    differing, difference.columns = _differing_pairs(workspace, shape, before, after, compared, is_exact)
+    for pairs in differing:
         had, has = pairs["before"].is_valid(), pairs["after"].is_valid()
         for kind, is_kind in {"added": pc.invert(had), "changed": pc.and_(had, has), "deleted": pc.invert(has)}.items():
             own, seen = pairs.filter(is_kind), getattr(difference, kind)
@@ -71,24 +77,41 @@ def compare_rows(
 
 def _differing_pairs(
     workspace: Workspace, shape: Shape, before: Spool, after: Spool, compared: list[str], is_exact: bool
-) -> Spool:
-    """In key order, each such row's number in `before` and in `after`; null in the one that lacks it."""
+) -> tuple[Spool, dict[str, int]]:
+    """In key order, each such row's number in `before` and in `after`; null in the one that lacks it.
+
+    With them comes the count of changed rows for each column.
+    """
     key = [f"c{place}" for place in range(1, len(shape.key) + 1)]
     key_types = [shape.arrow_schema.field(name).type for name in shape.key]
     found = Spool(pa.schema([*_PAIR, *zip(key, key_types, strict=True)]), workspace.scratch)
+    counts: Counter[str] = Counter()
     for start in range(0, len(compared) or 1, _COLUMNS_A_JOIN):
-        names = [*shape.key, *compared[start : start + _COLUMNS_A_JOIN]]
+        names = compared[start : start + _COLUMNS_A_JOIN]
+        tests = [f"a.c{place} is distinct from b.c{place}" for place, _ in enumerate(names, len(key) + 1)]
+        types = [shape.arrow_schema.field(name).type for name in names]
+        values = ", ".join(["c0", *key, *(_short(f"c{n}", kind) for n, kind in enumerate(types, len(key) + 1))])
         query = f"""
-            select a.c0, b.c0, {", ".join(key)} from a full join b using ({", ".join(key)})
-            where {" or ".join(f"a.c{place} is distinct from b.c{place}" for place in range(1, len(names) + 1))}
+            select a.c0, b.c0, {", ".join([*key, *(f"a.c0 + b.c0 is not null and {test}" for test in tests)])}
+            from (select {values} from a) a full join (select {values} from b) b using ({", ".join(key)})
+            where {" or ".join(["a.c0 + b.c0 is null", *tests])}
         """
-        a, b = (_numbered(rows, names, is_exact) for rows in (before, after))
-        for batch in workspace.rows(query, found.schema, 64, a=a, b=b):
-            found.append(batch)
+        schema = pa.schema([*found.schema, *((f"differs{place}", pa.bool_()) for place in range(len(names)))])
+        a, b = (_numbered(rows, [*shape.key, *names], is_exact) for rows in (before, after))
+        for batch in workspace.rows(query, schema, 64 + len(names), a=a, b=b):
+            found.append(batch.select(found.schema.names))
+            for name, differs in zip(names, batch.columns[len(found.schema) :], strict=True):
+                counts[name] += differs.true_count
     by_key = ", ".join(f"c{place}" for place in range(2, len(found.schema)))
-    return workspace.rows(
-        f"select c0, c1 from (select distinct * from f) order by {by_key}", _PAIR, 16, f=found.scannable()
-    )
+    query = f"select c0, c1 from (select distinct * from f) order by {by_key}"
+    return workspace.rows(query, _PAIR, 16, f=found.scannable()), {name: n for name, n in counts.items() if n}
+
+
+def _short(column: str, kind: pa.DataType) -> str:
+    """A long value is compared by its digest, since the join holds thousands of rows at a time."""
+    if kind == pa.string():
+        return f"if(strlen({column}) < 64, {column}, sha256({column})) as {column}"
+    return f"sha256({column}) as {column}" if kind == pa.binary() else column
 
 
 def _numbered(rows: Spool, names: list[str], with_deleted: bool) -> pa.RecordBatchReader:

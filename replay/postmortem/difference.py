@@ -1,69 +1,94 @@
-"""What changed between two checkpoints."""
+"""What changed between two checkpoints, which may be on different lines."""
 
-from contextlib import closing
+import json
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
 
 import msgspec
 
+from oplog.log.base import saved_at
 from oplog.log.reader import Log
-from oplog.model import TableName
-from replay.choices import choose_checkpoint, logged_naming
-from replay.fold.stored import reshaped
+from oplog.masking import Mask
+from oplog.model import DEFAULT_SCHEMA, State, TableName
+from replay.choices import choose_table, logged_naming, source_tables
 from replay.fold.workspace import Workspace
-from replay.load.loader import LoadOptions
-from replay.load.narration import describe_reshaping
-from replay.load.scratch import scratch_tables
-from replay.postmortem.comparison import TableDifference, compare_rows
+from replay.load.reading import tables_touched
+from replay.postmortem.cache import Cache
+from replay.postmortem.comparison import TableDifference
+from replay.postmortem.folded import fold_tables, reading
+from replay.postmortem.table_versions import compare_versions
+from replay.rules.names import Names
 from state.scratch import scratch_folder
+from writers.duckdb.tables import Tables
 from writers.protocol import StoredTable
 from writers.spool import Spool
 
 
+class StateDifference(msgspec.Struct):
+    """The states are masked, so they may look alike although they have `changed`."""
+
+    changed: bool
+    before: State
+    after: State
+
+
 class Difference(msgspec.Struct):
+    """`tables` has those that differ. There is no `state` if tables were chosen, or if either state was pruned."""
+
     first: int
     second: int
     tables: list[TableDifference]
+    state: StateDifference | None = None
 
 
-def between_checkpoints(log: Log, first: int, second: int, limit: int) -> Difference:
-    first, second = choose_checkpoint(log, first), choose_checkpoint(log, second)
-    options = LoadOptions(logged_naming(log, second or first))
+def state_difference(log: Log, sides: tuple[int, int], mask: Mask) -> StateDifference | None:
+    states = []
+    for number in sides:
+        saved = saved_at(log, number) if number else None
+        if number and not (saved and saved.state):
+            return None
+        states.append(json.loads(saved.state) if saved else {})
+        mask.learn(states[-1])
+    before, after = states
+    return StateDifference(before != after, mask.state(before), mask.state(after))
 
-    def tables_at(number: int) -> dict[TableName, StoredTable]:
-        with scratch_tables(log, number, options, scratch) as folded:
-            return folded.tables()
 
-    later = log.lines.line(second)
-    is_made_anew = first not in later or any(part.span.kind == "redeclaration" for part in later.after(first).parts)
-    with scratch_folder() as scratch, closing(Workspace(scratch)) as workspace:
-        before, after = tables_at(first), tables_at(second)
+def table_differences(
+    log: Log, sides: tuple[int, int], chosen: Sequence[str], limit: int, cache: Cache | None
+) -> list[TableDifference]:
+    """Of the `chosen` tables, as a user names them, or of all."""
+    wanted = _tables_to_compare(log, sides, chosen)
+    names = None if wanted is None else {table.name for table in wanted}
+    with scratch_folder() as scratch, closing(Workspace(scratch)) as workspace, ExitStack() as stack:
+        # The earlier side goes first, so that on one line the later is brought forward from it.
+        cache = cache or Cache(scratch / "cache", log)
+        folded = {number: fold_tables(log, number, names, scratch, cache) for number in sorted(set(sides))}
+        opened = {number: stack.enter_context(reading(own, scratch)) for number, own in folded.items()}
+        before, after = (opened[number] for number in sides)
+        present = before.names | after.names
         differences = (
-            _difference(workspace, name, before.get(name), after.get(name), is_made_anew, limit)
-            for name in sorted(before.keys() | after.keys())
+            compare_versions(
+                workspace, table, _whole(before, table, scratch), _whole(after, table, scratch), limit=limit
+            )
+            for table in sorted(present if wanted is None else present & wanted)
         )
-        return Difference(first, second, [difference for difference in differences if difference.size])
+        return [difference for difference in differences if difference.size]
 
 
-def _difference(
-    workspace: Workspace,
-    name: TableName,
-    old: StoredTable | None,
-    new: StoredTable | None,
-    is_made_anew: bool,
-    limit: int,
-) -> TableDifference:
-    difference = TableDifference(str(name), [])
-    if old and is_made_anew and not (new and _came_back_alike(old, new)):
-        difference.schema_changes.append(f"dropped table {name}")
-        compare_rows(workspace, difference, old.shape, old.rows, Spool(old.shape.arrow_schema, None), limit)
-        old = None
-    if new:
-        difference.schema_changes += describe_reshaping(name, old.shape if old else None, new.shape)
-        # In the later types, so that widening alone changes no row.
-        widened = (reshaped(batch, old.shape, new.shape) for batch in old.rows) if old else ()
-        earlier = Spool(new.shape.arrow_schema, workspace.scratch, widened)
-        compare_rows(workspace, difference, new.shape, earlier, new.rows, limit)
-    return difference
+def _tables_to_compare(log: Log, sides: tuple[int, int], chosen: Sequence[str]) -> set[TableName] | None:
+    """A table that neither line has touched since they parted is the same on both. None stands for every table."""
+    namings = [Names(logged_naming(log, number or max(sides)), DEFAULT_SCHEMA) for number in sides]
+    if chosen:
+        sources = source_tables(log)
+        return {choose_table(text, sources, names) for text in chosen for names in namings}
+    if namings[0] != namings[1]:
+        return None
+    first, second = map(log.lines.line, sides)
+    left, joined = (tables_touched(log, piece, namings[0]) for piece in (first.without(second), second.without(first)))
+    return None if left is None or joined is None else left | joined
 
 
-def _came_back_alike(old: StoredTable, new: StoredTable) -> bool:
-    return set(old.shape.key) == set(new.shape.key) and old.shape.columns.items() <= new.shape.columns.items()
+def _whole(tables: Tables, table: TableName, scratch: Path) -> StoredTable | None:
+    shape = tables.shape(table)
+    return StoredTable(shape, Spool(shape.arrow_schema, scratch, tables.read(table, None))) if shape else None

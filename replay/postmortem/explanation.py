@@ -6,21 +6,24 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from oplog.errors import OplogError
+from oplog.log import records
 from oplog.log.checkpoints import LoggedCheckpoint
 from oplog.log.reader import Log
-from oplog.log.records import CallRefused, Finding
+from oplog.log.records import CallRefused, Code, Finding
 from oplog.masking import Mask
 from oplog.model import State
 from oplog.words import counted
 from replay.load.known import read_note
 from replay.load.states import pending_truncates
+from replay.postmortem.messages import Message, messages_of, troubles_in
 from replay.postmortem.outcomes import by_outcome
-from replay.postmortem.timeline import CheckpointSummary, Ending, RunSummary, find_run
+from replay.postmortem.run_records import first_segment_of, records_of
+from replay.postmortem.timeline import Ending, RunSummary
 from state.project import Project
 from state.state_file import StateFile
 
@@ -38,6 +41,7 @@ class Explanation(msgspec.Struct):
     """`checkpoint` is the last that the run's destination has of it, or the one before the run, and `state` is its.
 
     `waiting` are logged but not committed. `never_applied` counts, by table and operation, what no run will load.
+    `messages` are its warnings and errors. The other fields are as in `RunSummary`.
     """
 
     run: int
@@ -64,51 +68,83 @@ class Explanation(msgspec.Struct):
     state_file: str = ""
     parent: int = 0
     line: int | None = None  # Only if the log has more than one.
+    taken_back_from: int | None = None
+    code: Code = Code()
+    messages: list[Message] = []
+    message_counts: dict[str, int] = {}
 
 
-def explain_run(
-    log: Log, project: Project | None, number: int | None, state_file: str | None, mask: Mask
-) -> Explanation:
-    entry, segment = find_run(log, number, project is not None and project.is_running, state_file, mask)
-    note = read_note(log, entry.destination)
-    reached = max(entry.committed, note.checkpoint if note else 0, note.passed if note else 0)
-    standing = [checkpoint for checkpoint in entry.checkpoints if not checkpoint.set_aside]
-    committed = [checkpoint for checkpoint in standing if checkpoint.number <= reached]
-    waiting = [checkpoint.number for checkpoint in standing if checkpoint.number > reached]
-    counts, last_operations = _unapplied([] if entry.outcome == "succeeded" else _never_applied(log, entry, segment))
-    next_run, next_state = _next_run(log, project, entry, waiting, mask)
+class _Progress(NamedTuple):
+    """A run's checkpoints by what became of them, with only the two states that an explanation shows."""
+
+    committed: records.Checkpoint | None
+    last_standing: records.Checkpoint | None
+    waiting: list[int]
+    set_aside: list[int]
+
+
+def explain_run(log: Log, project: Project | None, run: RunSummary, mask: Mask) -> Explanation:
+    progress = _progress_of(log, run)
+    counts, last_operations = _unapplied([] if run.outcome == "succeeded" else _never_applied(log, run.run))
+    next_run, next_state = _next_run(log, project, run, progress, mask)
     return Explanation(
-        run=entry.run,
-        outcome=entry.outcome,
-        started=entry.started,
-        last_heard=entry.last_heard,
-        destination=entry.destination,
-        counts=entry.counts,
-        error=entry.error,
-        location=entry.location,
-        traceback=entry.traceback,
-        offending_row=json.loads(entry.row) if entry.row else None,
-        checkpoint=committed[-1].number if committed else entry.parent,
-        state=committed[-1].state if committed else entry.starting_state,
-        waiting=waiting,
-        set_aside=[checkpoint.number for checkpoint in entry.checkpoints if checkpoint.set_aside],
+        run=run.run,
+        outcome=run.outcome,
+        started=run.started,
+        last_heard=run.last_heard,
+        destination=run.destination,
+        counts=run.counts,
+        error=run.error,
+        location=run.location,
+        traceback=run.traceback,
+        offending_row=json.loads(run.row) if run.row else None,
+        checkpoint=progress.committed.number if progress.committed else run.parent,
+        state=mask.state(_state_after(progress.committed, run)),
+        waiting=progress.waiting,
+        set_aside=progress.set_aside,
         never_applied=counts,
         last_operations=last_operations,
-        warnings=entry.warnings,
-        refused_calls=entry.refused_calls,
-        findings=entry.findings,
+        warnings=run.warnings,
+        refused_calls=run.refused_calls,
+        findings=run.findings,
         next_run=next_run,
         next_state=next_state,
-        state_file=entry.state_file,
-        parent=entry.parent,
-        line=entry.line if max(log.lines.numbered().values(), default=0) > 1 else None,
+        state_file=run.state_file,
+        parent=run.parent,
+        line=run.line,
+        taken_back_from=run.taken_back_from,
+        code=run.code,
+        messages=messages_of(log, run.run, "WARNING", mask) if any(troubles_in(run.message_counts)) else [],
+        message_counts=run.message_counts,
     )
 
 
-def _never_applied(log: Log, entry: RunSummary, segment: int) -> list[LoggedCheckpoint]:
-    groups = takewhile(lambda group: group[1][0].opening.run <= entry.run, by_outcome(log, segment))
-    unapplied = (alike for outcome, alike in groups if outcome in ("never checkpointed", "set aside"))
-    return [checkpoint for alike in unapplied for checkpoint in alike if checkpoint.opening.run == entry.run]
+def _progress_of(log: Log, run: RunSummary) -> _Progress:
+    note = read_note(log, run.destination)
+    reached = max(run.committed, note.checkpoint if note else 0, note.passed if note else 0)
+    committed = last_standing = None
+    waiting, set_aside = [], []
+    for _, record, _ in records_of(log, run.run):
+        if not isinstance(record, records.Checkpoint):
+            continue
+        if log.lines.is_set_aside(record.number):
+            set_aside.append(record.number)
+        elif record.number > reached:
+            waiting.append(record.number)
+            last_standing = record
+        else:
+            committed = last_standing = record
+    return _Progress(committed, last_standing, waiting, set_aside)
+
+
+def _state_after(checkpoint: records.Checkpoint | None, run: RunSummary) -> State:
+    return json.loads(checkpoint.state) if checkpoint and checkpoint.state else run.starting_state
+
+
+def _never_applied(log: Log, run: int) -> list[LoggedCheckpoint]:
+    groups = takewhile(lambda group: group.run <= run, by_outcome(log, first_segment_of(log, run)))
+    unapplied = (group for group in groups if group.run == run and group.outcome in ("never checkpointed", "set aside"))
+    return [checkpoint for group in unapplied for checkpoint in group.checkpoints]
 
 
 def _unapplied(unapplied: Sequence[LoggedCheckpoint]) -> tuple[dict[str, dict[str, int]], list[UnappliedOperation]]:
@@ -122,13 +158,8 @@ def _unapplied(unapplied: Sequence[LoggedCheckpoint]) -> tuple[dict[str, dict[st
 
 def _in_bulk(unapplied: Sequence[LoggedCheckpoint]) -> Iterator[tuple[str, str, int, list[UnappliedOperation]]]:
     for truncate, _ in (truncate for checkpoint in unapplied for truncate in checkpoint.operations.truncates):
-        table = str(truncate.table)
-        yield (
-            table,
-            "truncate",
-            1,
-            [UnappliedOperation(truncate.seq, "truncate", table, {"deferred": truncate.deferred})],
-        )
+        table, data = str(truncate.table), {"deferred": truncate.deferred}
+        yield table, "truncate", 1, [UnappliedOperation(truncate.seq, "truncate", table, data)]
     if any(checkpoint.operations.rows for checkpoint in unapplied):
         # Arrow is slow to import, and a run that left nothing behind does not need it.
         from replay.fold.blocks import row_as_json
@@ -142,34 +173,35 @@ def _in_bulk(unapplied: Sequence[LoggedCheckpoint]) -> Iterator[tuple[str, str, 
 
 
 def _next_run(
-    log: Log, project: Project | None, entry: RunSummary, waiting: list[int], mask: Mask
+    log: Log, project: Project | None, run: RunSummary, progress: _Progress, mask: Mask
 ) -> tuple[str, State | None]:
-    own = [span for span in log.lines.spans if span.state_file == entry.state_file]
-    if later := [span.run for span in own if span.run > entry.run]:
+    own = [span for span in log.lines.spans if span.state_file == run.state_file]
+    if later := [span.run for span in own if span.run > run.run]:
         return f"This is not the last run: run {later[0]} came after it.", None
-    if entry.outcome == "running":
+    if run.outcome == "running":
         return "It is still running, and a second run would be refused.", None
-    if own and own[-1].kind == "rewind" and any(span.run == entry.run for span in own):
-        return f"It has since been rewound: the next run starts from checkpoint {own[-1].parent}.", None
-    standing = [checkpoint for checkpoint in entry.checkpoints if not checkpoint.set_aside]
-    state, origin = standing[-1].state if standing else entry.starting_state, ""
-    if project:
-        file = StateFile(project, entry.state_file, log.id)
-        with suppress(OplogError):
-            edited = (file.read() or {}) if file.is_edited else None
-            if edited is not None and (mask.state(edited) != state or _differs_in_secret(log, edited, standing)):
-                state, origin = mask.state(edited), f", since {entry.state_file} was changed by hand"
-    steps = [f"load {counted(len(waiting), 'waiting checkpoint')} from the log"] if waiting else []
-    steps.append(f"call the connector with the state below{origin}")
-    if entry.outcome != "succeeded":
+    if own and own[-1].kind == "rewind" and any(span.run == run.run for span in own):
+        origin = f"checkpoint {own[-1].parent}" if own[-1].parent else "nothing"
+        return f"There has since been a rewind: the next run starts from {origin}.", None
+    state = _state_after(progress.last_standing, run)
+    edited = _edited_state(log, project, run)
+    # A run's starting state is known only masked.
+    is_edited = edited is not None and edited != state and mask.state(edited) != state
+    steps = [f"load {counted(len(progress.waiting), 'waiting checkpoint')} from the log"] if progress.waiting else []
+    steps.append("call the connector with the state below")
+    if is_edited:
+        steps[-1] += f", since {run.state_file} was changed by hand"
+    if run.outcome != "succeeded":
         steps[-1] += ", so that what was never applied is fetched again"
-    pending = [] if origin else pending_truncates(log, log.lines.head(entry.state_file), entry.state_file)
+    pending = [] if is_edited else pending_truncates(log, log.lines.head(run.state_file), run.state_file)
     if tables := sorted({str(truncate.table or "every table") for truncate in pending}):
         steps.append(f"finish the deferred truncate of {', '.join(tables)} if it succeeds")
-    return f"The next run will {', then '.join(steps)}.", state
+    return f"The next run will {', then '.join(steps)}.", mask.state((edited or {}) if is_edited else state)
 
 
-def _differs_in_secret(log: Log, edited: State, standing: Sequence[CheckpointSummary]) -> bool:
-    """The summaries' states are masked, but the log has a digest of each exact one."""
-    span = log.lines.span_of(standing[-1].number) if standing else None
-    return span is not None and span.state_digest_of(standing[-1].number) != log.lines.digest_of_state(edited)
+def _edited_state(log: Log, project: Project | None, run: RunSummary) -> State | None:
+    """What the run's state file holds, if someone has changed it and it can be read."""
+    with suppress(OplogError):
+        if project and (file := StateFile(project, run.state_file, log.id)).is_edited:
+            return file.read() or {}
+    return None

@@ -1,34 +1,28 @@
 """Every operation that touched one row."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
 from datetime import datetime
-from functools import reduce
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import msgspec
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from oplog.errors import OplogError, Unloadable
+from oplog.errors import OplogError
 from oplog.log.checkpoints import LoggedCheckpoint
 from oplog.log.lines import Line
 from oplog.log.reader import Log
-from oplog.model import DEFAULT_SCHEMA, ROW_ID, ColumnType, SourceTable, TableName
+from oplog.model import DEFAULT_SCHEMA, ROW_ID, SourceTable
 from oplog.words import listed
-from replay.choices import choose_table, logged_naming, source_tables
-from replay.fold.blocks import Block, read_blocks, row_as_json
-from replay.fold.naming import name_block
-from replay.load.reading import check_whole, redeclarations_on
+from replay.choices import choose_table, logged_naming, named_tables, source_tables
+from replay.fold.blocks import read_blocks, row_as_json
+from replay.load.reading import check_whole, redeclarations_on, whole_line
 from replay.postmortem.outcomes import OperationOutcome, by_outcome
-from replay.postmortem.timeline import as_time
+from replay.postmortem.row_matching import places_with_key
+from replay.postmortem.run_records import as_time
 from replay.rules.declared import IGNORED
-from replay.rules.inference import INTEGER
-from replay.rules.lane import Lane
 from replay.rules.names import Names
 
 
@@ -38,9 +32,12 @@ class Change(msgspec.Struct):
 
 
 class Event(msgspec.Struct):
-    """`changes` are by destination column, in the values as they were emitted."""
+    """`changes` are by destination column, in the values as they were emitted.
 
-    run: int
+    An event has no `run` if it comes from the base, which keeps only the operations that still mattered to a row.
+    """
+
+    run: int | None
     checkpoint: int | None
     seq: int
     time: datetime
@@ -49,6 +46,14 @@ class Event(msgspec.Struct):
     data: dict[str, Any]
     effect: str = ""
     changes: dict[str, Change] = {}
+
+
+class _Row(NamedTuple):
+    """The row that is sought. `key` is by destination column, as text."""
+
+    spellings: set[SourceTable]
+    key: dict[str, str]
+    names: Names
 
 
 class _Found(NamedTuple):
@@ -97,110 +102,72 @@ def row_history(log: Log, table_text: str, key: Mapping[str, object], head: int)
     check_whole(log, line)
     names, sources = Names(logged_naming(log, head), DEFAULT_SCHEMA), source_tables(log)
     table = choose_table(table_text, sources, names)
-    spellings = {source for source in sources if _is_named(names, source, table)}
-    wanted = {names.column(name): as_text(value) for name, value in key.items()}
-    groups = list(_groups_along(log, line))
-    openings = [alike[0].opening for _, alike in groups]
-    redeclared = [d for _, declarations in redeclarations_on(log, line) for d in declarations]
-    declared = (
-        d for d in (*(d for opening in openings for d in opening.declarations), *redeclared) if d.table in spellings
-    )
-    keys = {tuple(map(names.column, declaration.key)) or (ROW_ID,) for declaration in declared} or {(ROW_ID,)}
-    if not any(set(wanted) == set(columns) for columns in keys):
+    spellings = {source for source, name in named_tables(sources, names).items() if name == table}
+    sought = _Row(spellings, {names.column(name): as_text(value) for name, value in key.items()}, names)
+    declared = [declaration for _, later in redeclarations_on(log, line) for declaration in later]
+    events, story = [], RowStory()
+    for outcome, checkpoints in _groups_along(log, line):
+        declared += [d for d in checkpoints[0].opening.declarations if d.table in spellings]
+        told = story if outcome == "applied" else copy(story)
+        found = sorted(_events(checkpoints, outcome, sought), key=lambda found: (bool(found.spared), found.event.seq))
+        events += [event for event, spared in found if told.tell(event, spared, names)]
+    keys = {tuple(map(names.column, d.key)) or (ROW_ID,) for d in declared if d.table in spellings} or {(ROW_ID,)}
+    if not any(set(sought.key) == set(columns) for columns in keys):
         forms = {" ".join(f"{name}=VALUE" for name in columns) for columns in keys}
         raise OplogError(f"that is not the key of table {table}. Name a row as: {listed(forms)}.")
-    events, row = [], RowStory()
-    for outcome, alike in groups:
-        told = row if outcome == "applied" else copy(row)
-        found = sorted(_events(alike, outcome, spellings, names, wanted), key=lambda found: found.event.seq)
-        events += [event for event, spared in found if told.tell(event, spared, names)]
     return events
 
 
 def _groups_along(log: Log, line: Line) -> Iterator[tuple[OperationOutcome, list[LoggedCheckpoint]]]:
-    files = {part.span.state_file for part in line.parts} or {log.lines.last_state_file}
+    """The steps of the base, and then each run's checkpoints that came to the same end."""
+    for step in takewhile(lambda checkpoint: checkpoint.number <= log.pruned_to, whole_line(log, line)):
+        yield "applied", [step]
+    lines = log.lines
+    files = {part.span.state_file for part in line.parts} or {lines.last_state_file}
     runs = {part.span.run for part in line.parts}
-    for outcome, alike in by_outcome(log):
-        opening = alike[0].opening
-        # A run that left nothing on the line belongs to it if it began there and left nothing anywhere else.
-        span = next((span for span in reversed(log.lines.spans) if span.run == opening.run), None)
-        is_unfinished = span is None or (not log.lines.last_standing(span) and (span.parent in line or not span.parent))
-        if on_line := [checkpoint for checkpoint in alike if checkpoint.number in line]:
+    # A run that left no checkpoint on any line belongs to the one that it began on.
+    elsewhere = {
+        span.run for span in lines.spans if lines.last_standing(span) or (span.parent and span.parent not in line)
+    }
+    for run, outcome, group in by_outcome(log):
+        checkpoints = list(group)
+        is_own = run in runs or (run not in elsewhere and checkpoints[0].opening.state_file in files)
+        if on_line := [checkpoint for checkpoint in checkpoints if checkpoint.number in line]:
             yield "applied", on_line
-        elif outcome in ("never checkpointed", "set aside") and (
-            opening.run in runs or (is_unfinished and opening.state_file in files)
-        ):
-            yield outcome, alike
+        elif is_own and outcome in ("never checkpointed", "set aside"):
+            yield outcome, checkpoints
 
 
-def _events(
-    alike: list[LoggedCheckpoint],
-    outcome: OperationOutcome,
-    spellings: set[SourceTable],
-    names: Names,
-    wanted: dict[str, str],
-) -> Iterator[_Found]:
-    run = alike[0].opening
-    types = {declaration.table: declaration.columns for declaration in run.declarations}
-    frames = ((logged.number, frame) for logged in alike for frame in logged.operations.rows)
-    for block in read_blocks(frames, lambda table, _: table in spellings):
-        for place in _matching(block, names, wanted, types.get(block.table, {})):
-            checkpoint, seq, time_us = (
-                column[place].as_py() for column in (block.checkpoint, block.seq, block.time_us)
-            )
-            data = json.loads(row_as_json(block, place))
-            yield _Found(Event(run.run, checkpoint or None, seq, as_time(time_us), block.operation, outcome, data))
-    for logged in alike:
-        number = logged.number or None
-        for truncate, time_us in logged.operations.truncates:
-            if truncate.table in spellings and not truncate.deferred:
-                yield _Found(
-                    Event(run.run, number, truncate.seq, as_time(time_us), "truncate", outcome, {"deferred": False})
-                )
-        for deferred in logged.record.deferred_truncates:
-            if deferred.table is None or deferred.table in spellings:  # It comes after every operation of the run.
-                seq = 1 + sum(c.record.counts.rows + c.record.counts.truncates for c in alike)
-                event = Event(
-                    run.run, number, seq, as_time(deferred.spared[0][0]), "truncate", outcome, {"deferred": True}
-                )
-                yield _Found(event, [(as_time(low), as_time(high)) for low, high in deferred.spared])
+def _events(checkpoints: list[LoggedCheckpoint], outcome: OperationOutcome, row: _Row) -> Iterator[_Found]:
+    opening = checkpoints[0].opening
+    types = {declaration.table: declaration.columns for declaration in opening.declarations}
 
+    def event(number: int, seq: int, time_us: int, op: str, data: dict[str, Any]) -> Event:
+        return Event(
+            run=opening.run or None,
+            checkpoint=number if number and opening.run else None,
+            seq=seq,
+            time=as_time(time_us),
+            op=op,
+            outcome=outcome,
+            data=data,
+        )
 
-def _matching(block: Block, names: Names, wanted: dict[str, str], types: Mapping[str, ColumnType]) -> list[int]:
-    lanes: dict[str, list[Lane]] = {name: [] for name in wanted}
-    with suppress(Unloadable):  # A block that breaks a rule is still searched, as far as it can be.
-        for (kind, source), values in block.lanes.items():
-            if kind != "null" and names.column(source) in wanted:
-                lanes[names.column(source)].append(Lane(source, kind, values, types.get(source)))
-        if list(wanted) == [ROW_ID]:
-            named = name_block(block, names, (ROW_ID,), types, types)
-            named.add_row_ids()
-            lanes[ROW_ID] = named.columns[ROW_ID].lanes
-    if not all(lanes.values()):
-        return []
-    by_column = (reduce(pc.or_, (_equals(lane, wanted[name]) for lane in own)) for name, own in lanes.items())
-    places: list[int] = pc.indices_nonzero(reduce(pc.and_, by_column)).to_pylist()
-    return places
-
-
-def _equals(lane: Lane, text: str) -> pa.Array:
-    """As it was emitted, or as the destination shows it."""
-    try:
-        is_equal = pc.equal(lane.values, pa.scalar(text).cast(lane.values.type))
-    except pa.ArrowException:
-        is_equal = pa.repeat(False, len(lane.values))
-    if lane.kind == "int" and not re.fullmatch(INTEGER, text):
-        return pa.repeat(False, len(lane.values))
-    if lane.kind not in ("int", "float", "bool"):
-        is_equal = pc.or_(is_equal, pc.equal(lane.text(), text))
-    return is_equal.fill_null(False)
-
-
-def _is_named(names: Names, source: SourceTable, table: TableName) -> bool:
-    try:
-        return names.table(source) == table
-    except Unloadable:
-        return False
+    frames = ((checkpoint.number, frame) for checkpoint in checkpoints for frame in checkpoint.operations.rows)
+    for block in read_blocks(frames, lambda table, _: table in row.spellings):
+        for place in places_with_key(block, row.names, row.key, types.get(block.table, {})):
+            number, seq, time_us = (column[place].as_py() for column in (block.checkpoint, block.seq, block.time_us))
+            yield _Found(event(number, seq, time_us, block.operation, json.loads(row_as_json(block, place))))
+    # A deferred truncate takes effect after every operation of its run.
+    last_seq = 1 + sum(c.record.counts.rows + c.record.counts.truncates for c in checkpoints)
+    for checkpoint in checkpoints:
+        for truncate, time_us in checkpoint.operations.truncates:
+            if truncate.table in row.spellings and not truncate.deferred:
+                yield _Found(event(checkpoint.number, truncate.seq, time_us, "truncate", {"deferred": False}))
+        for deferred in checkpoint.record.deferred_truncates:
+            if deferred.table is None or deferred.table in row.spellings:
+                called = event(checkpoint.number, last_seq, deferred.spared[0][0], "truncate", {"deferred": True})
+                yield _Found(called, [(as_time(low), as_time(high)) for low, high in deferred.spared])
 
 
 def as_text(value: object) -> str:

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import closing
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,8 +12,11 @@ from oplog.arrow import evaluate
 from oplog.log.checkpoints import LoggedCheckpoint
 from oplog.log.reader import Log
 from replay.fold.blocks import Block, read_blocks
-from replay.postmortem.outcomes import by_outcome
+from replay.fold.workspace import Workspace
+from replay.postmortem.outcomes import OperationOutcome, by_outcome
 from replay.rules.lane import Lane
+from state.scratch import scratch_folder
+from writers.spool import Spool
 
 SCHEMA = pa.schema(
     [
@@ -26,32 +31,65 @@ SCHEMA = pa.schema(
 )
 
 
+class Operation(NamedTuple):
+    """A row of `oplog.ops`. `checkpoint` is None if none followed it."""
+
+    run: int
+    checkpoint: int | None
+    seq: int
+    op: str
+    table: str
+    data: dict[str, Any]
+    outcome: OperationOutcome
+
+
+class LogOperations:
+    """The operations that a log held when it was opened, in the order emitted."""
+
+    def __init__(self, log: Log) -> None:
+        with scratch_folder() as scratch, closing(Workspace(scratch)) as workspace:
+            rows = Spool(SCHEMA, None, operation_batches(log))
+            row_bytes = rows.size_bytes // max(len(rows), 1)
+            ordered = workspace.rows("from ops order by c0, c2", SCHEMA, row_bytes, ops=rows.scannable())
+            self._rows = Spool(SCHEMA, None, ordered)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __iter__(self) -> Iterator[Operation]:
+        for batch in self._rows:
+            for run, checkpoint, seq, op, table, data, outcome in zip(*batch.to_pydict().values(), strict=True):
+                yield Operation(run, checkpoint, seq, op, table, json.loads(data), outcome)
+
+    def to_arrow(self) -> pa.Table:
+        return self._rows.to_arrow()
+
+
 def operation_batches(log: Log) -> Iterator[pa.RecordBatch]:
-    """In no order within a run; `seq` gives it."""
-    for outcome, alike in by_outcome(log):
-        run = alike[0].opening.run
-        for block in blocks_of(alike):
+    """In no order within a run; `seq` gives it. A base has no runs, so what was pruned is not among them."""
+    for run, outcome, group in by_outcome(log):
+        checkpoints = list(group)
+        for block in blocks_of(checkpoints):
             count = len(block)
-            checkpoints = block.checkpoint if alike[0].number else pa.nulls(count, pa.int64())
+            numbers = block.checkpoint if checkpoints[0].number else pa.nulls(count, pa.int64())
             op, table, became = (pa.repeat(text, count) for text in (block.operation, str(block.table), outcome))
             yield pa.record_batch(
-                [pa.repeat(run, count), checkpoints, block.seq, op, table, as_json(block), became], SCHEMA
+                [pa.repeat(run, count), numbers, block.seq, op, table, as_json(block), became], SCHEMA
             )
         truncates = [
-            (
-                run,
-                checkpoint.number or None,
-                t.seq,
-                "truncate",
-                str(t.table),
-                json.dumps({"deferred": t.deferred}),
-                outcome,
-            )
-            for checkpoint in alike
-            for t, _ in checkpoint.operations.truncates
+            {
+                "run": run,
+                "checkpoint": checkpoint.number or None,
+                "seq": truncate.seq,
+                "op": "truncate",
+                "table_name": str(truncate.table),
+                "data": json.dumps({"deferred": truncate.deferred}),
+                "outcome": outcome,
+            }
+            for checkpoint in checkpoints
+            for truncate, _ in checkpoint.operations.truncates
         ]
-        if truncates:
-            yield pa.record_batch(list(map(list, zip(*truncates, strict=True))), SCHEMA)
+        yield pa.RecordBatch.from_pylist(truncates, SCHEMA)
 
 
 def blocks_of(checkpoints: Iterable[LoggedCheckpoint]) -> Iterator[Block]:

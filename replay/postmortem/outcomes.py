@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from oplog.log.checkpoints import Checkpoints, LoggedCheckpoint
 from oplog.log.lines import Lines
@@ -12,6 +12,8 @@ OperationOutcome = Literal["applied", "never checkpointed", "set aside", "taken 
 
 
 class Outcomes:
+    """A checkpoint is taken back if a rewind removed it, and no later rewind has returned to it."""
+
     def __init__(self, lines: Lines) -> None:
         rewinds = [span for span in lines.spans if span.kind == "rewind"]
         self._lines = lines
@@ -27,9 +29,22 @@ class Outcomes:
         return "taken back" if is_removed and not any(number in line for line in self._current) else "applied"
 
 
-def by_outcome(log: Log, segment: int | None = None) -> Iterator[tuple[OperationOutcome, list[LoggedCheckpoint]]]:
-    """Each run's checkpoints, in groups of those that came to the same end."""
+class Group(NamedTuple):
+    """Checkpoints of one run that came to the same end, without their states. They are read as they are asked for."""
+
+    run: int
+    outcome: OperationOutcome
+    checkpoints: Iterator[LoggedCheckpoint]
+
+
+def by_outcome(log: Log, segment: int | None = None) -> Iterator[Group]:
+    """From a segment's start, or from the log's. Each group must be read before the next, or not at all."""
     outcomes, checkpoints = Outcomes(log.lines), Checkpoints(log, segment or log.first_segment, with_unfinished=True)
     for (run, outcome), group in groupby(checkpoints, lambda c: (c.opening.run, outcomes.of(c.number))):
         if run:
-            yield outcome, list(group)
+            yield Group(run, outcome, map(_without_state, group))
+
+
+def _without_state(checkpoint: LoggedCheckpoint) -> LoggedCheckpoint:
+    checkpoint.record.state = None
+    return checkpoint

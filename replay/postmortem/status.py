@@ -5,6 +5,7 @@ import msgspec
 from oplog.log.lines import Lines
 from oplog.log.reader import Log, segment_numbers
 from replay.load.known import KnownDestination, known_destinations
+from replay.postmortem.amendments import Amendment, amendments_of
 
 
 class DestinationStatus(msgspec.Struct):
@@ -43,6 +44,7 @@ class Status(msgspec.Struct):
     head: int
     starts_midway: bool
     lines: list[LineStatus]
+    amendments: list[Amendment]
 
 
 def log_status(log: Log, is_running: bool, state_file: str | None) -> Status:
@@ -63,6 +65,7 @@ def log_status(log: Log, is_running: bool, state_file: str | None) -> Status:
         head=head,
         starts_midway=lines.line(head).midway_start is not None,
         lines=_lines(lines, numbers),
+        amendments=amendments_of(log),
     )
 
 

@@ -1,24 +1,33 @@
-"""The log's runs and their checkpoints, from its control records alone."""
+"""The log's runs and their checkpoints, from its control records alone. Their states are masked.
 
+A state may take megabytes, so no more than a few are held at a time.
+"""
+
+import heapq
 import json
-from bisect import bisect_left
-from collections.abc import Iterator
-from datetime import datetime, timedelta, timezone
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import islice
+from typing import Any, Literal
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from oplog.errors import OplogError
 from oplog.log import records
 from oplog.log.reader import Cursor, Log
-from oplog.log.records import CallRefused, Finding
+from oplog.log.records import CallRefused, Code, Finding
 from oplog.masking import Mask
 from oplog.model import State
 from oplog.words import shortened
+from replay.postmortem.amendments import Amendment, amendments_of, line_numbers
+from replay.postmortem.outcomes import Outcomes
+from replay.postmortem.run_records import as_time, first_segment_of, records_of
 
 Ending = Literal["succeeded", "failed", "interrupted", "killed", "running"]
 _REFUSALS_KEPT_MAX = 20
+# Looking for tokens in every larger state would make the summary of a run slow.
+_LEARNED_STATE_BYTES_MAX = 64 << 10
 
 
 class CheckpointSummary(msgspec.Struct):
@@ -29,11 +38,12 @@ class CheckpointSummary(msgspec.Struct):
     state_changed: bool
     closing: bool
     set_aside: bool
+    taken_back: bool = False
 
     @property
     def remarks(self) -> str:
         """What follows its number in a list."""
-        flags = {"closing": self.closing, "set aside": self.set_aside}
+        flags = {"closing": self.closing, "set aside": self.set_aside, "taken back": self.taken_back}
         return "".join(f" ({remark})" for remark, applies in flags.items() if applies)
 
     @property
@@ -51,7 +61,7 @@ class RunSummary(msgspec.Struct):
     destination: str
     starting_state: State
     counts: dict[str, int]
-    checkpoints: list[CheckpointSummary] = []
+    checkpoints: Sequence[CheckpointSummary] = ()
     committed: int = 0
     error: str = ""
     traceback: str = ""
@@ -62,122 +72,161 @@ class RunSummary(msgspec.Struct):
     findings: list[Finding] = []
     state_file: str = ""
     parent: int = 0  # The checkpoint that it began from.
-    line: int | None = None  # None if it left no checkpoint on any.
+    first_checkpoint: int | None = None
+    last_checkpoint: int | None = None
+    line: int | None = None  # Only if the log has more than one, and it left a checkpoint on one.
+    taken_back_from: int | None = None  # The first of its checkpoints that a rewind has removed.
+    code: Code = Code()
+    message_counts: dict[str, int] = {}  # By level, with `op.warning`, and with those past the cap.
 
 
-def as_time(time_us: int) -> datetime:
-    return datetime(1970, 1, 1, tzinfo=timezone.utc) + timedelta(microseconds=time_us)
+class Timeline:
+    """Reading a run teaches `mask` the tokens in that run's states."""
 
+    def __init__(self, log: Log, mask: Mask, *, is_running: bool) -> None:
+        self.log = log
+        self.mask = mask
+        self._is_running = is_running
+        self._outcomes = Outcomes(log.lines)
+        self._spans = {span.run: span for span in log.lines.spans}
+        self._line_numbers = line_numbers(log.lines)
 
-def runs(log: Log, is_running: bool, mask: Mask, from_segment: int | None = None) -> Iterator[RunSummary]:
-    """Their states are masked."""
-    cursor = Cursor(log, from_segment or log.first_segment, with_tail=True)
-    spans, numbers = {span.run: span for span in log.lines.spans}, log.lines.numbered()
-    entry: RunSummary | None = None
-    state = _State(mask)
-    for frame, record in cursor:
-        time, run = as_time(frame.header.time_us), cursor.ledger.opening
-        if isinstance(record, records.Checkpoint | records.RunStarted) and record.secrets:  # It may be new to `mask`.
-            mask.recall(record.secrets, log.lines.log_id)
-        if isinstance(record, records.SetAside) and entry:  # The next run may be the one to write that.
-            _enter(entry, record, log, state)
-        if isinstance(record, records.Ledger | records.SetAside) or run is None or not run.run:
-            continue
-        if entry is None or entry.run != run.run:
-            if entry:
-                yield entry
-            span = spans.get(run.run)
-            state.move_to(run.state)
-            entry = RunSummary(
-                run=run.run,
-                outcome="killed",
-                started=time if isinstance(record, records.RunStarted) else None,
-                last_heard=time,
-                destination=run.destination,
-                starting_state=state.shown,
-                counts=msgspec.structs.asdict(records.Counts()),
-                state_file=run.state_file,
-                parent=span.parent if span else run.parent,
-                line=numbers.get(span.first) if span and log.lines.last_standing(span) else None,
+    def entries(self, from_run: int = 1) -> Iterator[RunSummary | Amendment]:
+        """Runs and amendments, in the order that they happened."""
+
+        def place(entry: RunSummary | Amendment) -> int:
+            return entry.run if isinstance(entry, RunSummary) else entry.after_run
+
+        amendments = (a for a in amendments_of(self.log) if a.after_run >= from_run or from_run == 1)
+        return heapq.merge(self._runs(from_run), amendments, key=place)
+
+    def run(self, number: int | None, state_file: str | None) -> RunSummary:
+        """By default the last run, or the last one with this state file."""
+        last = self.log.last_run
+        if number is None:
+            own = (span.run for span in self.log.lines.spans if span.state_file == state_file)
+            number = last if state_file is None else max(own)
+        if 0 < number <= last and (found := next(self._runs(number), None)) and found.run == number:
+            return found
+        if first := next(self._runs(1), None):
+            valid = f"The runs are {first.run} to {last}"
+        else:
+            valid = "It holds no run, since they were pruned" if last else "It holds no run"
+        raise OplogError(f"there is no run {number or 1} in the log. {valid}.")
+
+    def checkpoints_of(self, run: int) -> Iterator[CheckpointSummary]:
+        """Whether a state changed is told from the exact one, since a secret may be all that did."""
+        exact: State | None = None
+        shown: State = {}
+        for time, record, opening in records_of(self.log, run):
+            if not isinstance(record, records.Checkpoint):
+                continue
+            if exact is None:
+                exact = json.loads(opening.state)
+                shown = self.mask.state(exact)
+            state = json.loads(record.state) if record.state else exact
+            if has_changed := state != exact:
+                exact, shown = state, self.mask.state(state)
+            outcome = self._outcomes.of(record.number)
+            yield CheckpointSummary(
+                number=record.number,
+                time=time,
+                counts=asdict(record.counts),
+                state=shown,
+                state_changed=has_changed,
+                closing=record.closing,
+                set_aside=outcome == "set aside",
+                taken_back=outcome == "taken back",
             )
-        entry.last_heard = time
-        _enter(entry, record, log, state)
-    if entry:
-        if entry.outcome == "killed" and is_running:
-            entry.outcome = "running"
-        yield entry
+
+    def _runs(self, from_run: int) -> Iterator[RunSummary]:
+        log = self.log
+        is_unknown = from_run == 1 or (from_run not in self._spans and from_run < log.last_run)
+        cursor = Cursor(log, log.first_segment if is_unknown else first_segment_of(log, from_run), with_tail=True)
+        entry: RunSummary | None = None
+        for frame, record in cursor:
+            time, opening = as_time(frame.header.time_us), cursor.ledger.opening
+            if isinstance(record, records.SetAside) and entry:  # The next run may be the one to write that.
+                entry.error, entry.row = entry.error or record.reason, record.row
+            if isinstance(record, records.Ledger | records.SetAside) or opening is None or opening.run < from_run:
+                continue
+            if entry is None or entry.run != opening.run:
+                if entry:
+                    yield entry
+                entry = self._begin(opening, time, has_start=isinstance(record, records.RunStarted))
+            entry.last_heard = time
+            self._enter(entry, record, cursor.ledger)
+        if entry:
+            if entry.outcome == "killed" and self._is_running:
+                entry.outcome = "running"
+            yield entry
+
+    def _begin(self, opening: records.Opening, time: datetime, *, has_start: bool) -> RunSummary:
+        span, lines = self._spans.get(opening.run), self.log.lines
+        if isinstance(opening, records.RunStarted):
+            self.mask.recall(opening.secrets, lines.log_id)
+        return RunSummary(
+            run=opening.run,
+            outcome="killed",
+            started=time if has_start else None,
+            last_heard=time,
+            destination=opening.destination,
+            starting_state=self.mask.state(json.loads(opening.state)),
+            counts=asdict(records.Counts()),
+            state_file=opening.state_file,
+            parent=span.parent if span else opening.parent,
+            line=self._line_numbers.get(span.first) if span and lines.last_standing(span) else None,
+            code=opening.code if isinstance(opening, records.RunStarted) else Code(),
+        )
+
+    def _enter(self, entry: RunSummary, record: records.Record | None, ledger: records.Ledger) -> None:
+        match record:
+            case records.Checkpoint():
+                self._enter_checkpoint(entry, record)
+            case records.Logged():
+                entry.message_counts[record.level] = entry.message_counts.get(record.level, 0) + 1 + record.left_out
+            case records.Warned():
+                entry.warnings.append(record.message)
+                entry.message_counts["WARNING"] = entry.message_counts.get("WARNING", 0) + 1
+            case CallRefused() if len(entry.refused_calls) < _REFUSALS_KEPT_MAX:
+                entry.refused_calls.append(record)
+            case records.FindingsNoted():
+                entry.findings = [self._masked(finding, ledger) for finding in record.findings]
+            case records.RunEnded():
+                entry.outcome, entry.counts = record.outcome, asdict(record.counts)
+                entry.committed, entry.row = record.committed, record.row
+                entry.error, entry.traceback, entry.location = record.error, record.traceback, record.location
+
+    def _enter_checkpoint(self, entry: RunSummary, record: records.Checkpoint) -> None:
+        self.mask.recall(record.secrets, self.log.lines.log_id)
+        if record.state and len(record.state) <= _LEARNED_STATE_BYTES_MAX:
+            self.mask.learn(json.loads(record.state))
+        entry.first_checkpoint, entry.last_checkpoint = entry.first_checkpoint or record.number, record.number
+        entry.checkpoints = _UnreadCheckpoints(self, entry.run, len(entry.checkpoints) + 1)
+        entry.counts = asdict(records.Counts(**entry.counts) + record.counts)
+        if entry.taken_back_from is None and self._outcomes.of(record.number) == "taken back":
+            entry.taken_back_from = record.number
+
+    def _masked(self, finding: Finding, ledger: records.Ledger) -> Finding:
+        """Release 0.1 logged the example of this finding unmasked."""
+        if finding.kind != "state_never_moves":
+            return finding
+        return replace(finding, example=shortened(json.dumps(self.mask.state(json.loads(ledger.current_state)))))
 
 
-def find_run(
-    log: Log, number: int | None, is_running: bool, state_file: str | None, mask: Mask
-) -> tuple[RunSummary, int]:
-    """The run, by default the last, and the segment where it starts. Reads no other run's segments."""
-    last = log.last_run
-    if number is None:
-        own = (span.run for span in log.lines.spans if span.state_file == state_file)
-        number = last if state_file is None else max(own)
+class _UnreadCheckpoints(Sequence[CheckpointSummary]):
+    """A run's checkpoints, read from the log each time that they are gone through."""
 
-    def run_before(segment: int) -> int:
-        return log.opening_ledger(segment).last_run
+    def __init__(self, timeline: Timeline, run: int, count: int) -> None:
+        self._timeline = timeline
+        self._run = run
+        self._count = count
 
-    segments = range(log.first_segment, log.last_segment + 1)
-    segment = segments[max(bisect_left(segments, number, key=run_before) - 1, 0)]
-    for entry in runs(log, is_running, mask, segment) if 0 < number <= last else ():
-        if entry.run == number:
-            return entry, segment
-        if entry.run > number:
-            break
-    first = next((entry.run for entry in runs(log, is_running, mask)), None)
-    if first:
-        valid = f"The runs are {first} to {last}"
-    else:
-        valid = "It holds no run, since they were pruned" if last else "It holds no run"
-    raise OplogError(f"there is no run {number or 1} in the log. {valid}.")
+    def __len__(self) -> int:
+        return self._count
 
+    def __iter__(self) -> Iterator[CheckpointSummary]:
+        return islice(self._timeline.checkpoints_of(self._run), self._count)
 
-class _State:
-    """The latest state. Whether it changed is told from the exact one, since a secret may be all that did."""
-
-    def __init__(self, mask: Mask) -> None:
-        self.shown: State = {}
-        self._exact: State = {}
-        self._mask = mask
-
-    def move_to(self, text: bytes | None) -> bool:
-        """False if that is no change."""
-        if not text or (exact := json.loads(text)) == self._exact:
-            return False
-        self._exact, self.shown = exact, self._mask.state(exact)
-        return True
-
-
-def _enter(entry: RunSummary, record: records.Record | None, log: Log, state: _State) -> None:
-    match record:
-        case records.Checkpoint():
-            has_changed = state.move_to(record.state)
-            counts = msgspec.structs.asdict(record.counts)
-            is_aside = log.lines.is_set_aside(record.number)
-            entry.checkpoints.append(
-                CheckpointSummary(
-                    record.number, entry.last_heard, counts, state.shown, has_changed, record.closing, is_aside
-                )
-            )
-            entry.counts = {name: count + counts[name] for name, count in entry.counts.items()}
-        case records.Warned():
-            entry.warnings.append(record.message)
-        case CallRefused() if len(entry.refused_calls) < _REFUSALS_KEPT_MAX:
-            entry.refused_calls.append(record)
-        case records.FindingsNoted():
-            # Release 0.1 logged the example of this finding unmasked.
-            entry.findings = [
-                replace(finding, example=shortened(json.dumps(state.shown)))
-                if finding.kind == "state_never_moves"
-                else finding
-                for finding in record.findings
-            ]
-        case records.SetAside():
-            entry.error, entry.row = entry.error or record.reason, record.row
-        case records.RunEnded():
-            entry.outcome, entry.counts = record.outcome, msgspec.structs.asdict(record.counts)
-            entry.committed, entry.row = record.committed, record.row
-            entry.error, entry.traceback, entry.location = record.error, record.traceback, record.location
+    def __getitem__(self, place: Any) -> Any:
+        return list(self)[place]

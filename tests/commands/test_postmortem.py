@@ -1,15 +1,13 @@
 import csv
 import io
-import json
 import shutil
-import sys
+from functools import partial
 from html.parser import HTMLParser
 
 import pytest
-from click.testing import CliRunner
 
 from oplog import api
-from oplog.cli import cli
+from tests.support import commands
 from tests.support.engine import Script, emits, killed, pages, sync
 
 HOSTILE = "<script>alert(1)</script>\x1b[2J"
@@ -45,21 +43,13 @@ def project(tmp_path_factory):
         sync(Script(calls, TABLES), folder)
     files = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
     yield folder
+    shutil.rmtree(folder / "files/cache", ignore_errors=True)
     assert {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()} == files
 
 
 @pytest.fixture
-def ask(project, monkeypatch):
-    """Runs a command in this process, which must keep its pandas."""
-    monkeypatch.setattr("sys.meta_path", list(sys.meta_path))
-
-    def run(*arguments, status=0, where=("--project", project)):
-        result = CliRunner().invoke(cli, list(map(str, (*arguments, *where))), catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        assert "\x1b" not in result.output or "--csv" in arguments
-        return json.loads(result.stdout) if "--json" in arguments else result.output
-
-    return run
+def ask(project):
+    return partial(commands.ask, project)
 
 
 def test_explain_a_failed_run(ask):
@@ -95,7 +85,7 @@ def test_status_and_log(ask):
         {"destination": "files/warehouse.db", "checkpoint": 3, "behind": 0, "line": 1, "on_another_line": False}
     ]
     assert [[c["number"] for c in run["checkpoints"]] for run in ask("log", "--json")] == [[1, 2, 3], [4]]
-    assert "1 upsert, 1 truncate  cursor: 2 -> 3" in ask("log")
+    assert "1 upsert, 1 truncate  cursor: 2 -> 3" in ask("log", 1)
     assert "up to date" in ask("status")
 
 
@@ -164,7 +154,8 @@ def test_diff(ask):
         ("deleted", 2),
     ]
     assert "changed user_id=1  score: 1.0 -> 1.5" in ask("diff", 1, 2)
-    assert ask("diff", 3, 4) == "Nothing changed.\n"
+    assert ask("diff", "run:1", "run:2") == "Nothing changed.\n"
+    assert "checkpoint 4 cannot be folded" in ask("diff", 3, 4, status=1)
 
 
 def test_diff_of_a_table_too_wide_for_one_join_counts_each_row_once_and_lists_by_key(tmp_path):
@@ -203,12 +194,12 @@ def test_an_unknown_choice_lists_the_valid_ones(arguments, words, ask):
     assert words in ask(*arguments, status=1)
 
 
-def test_a_copied_log_answers_too(ask, project, tmp_path):
+def test_a_copied_log_answers_too(project, tmp_path):
     shutil.copytree(project / "files/log", tmp_path / "copied")
     where = ("--log", tmp_path / "copied")
-    assert ask("explain", "--json", where=where)["set_aside"] == [4]
-    assert ask("replay", "--to", tmp_path / "copy.db", "--json", where=where)["checkpoints"] == 3
-    assert "there is no log" in ask("status", status=1, where=("--project", tmp_path))
+    assert commands.ask(tmp_path, "explain", "--json", *where)["set_aside"] == [4]
+    assert commands.ask(tmp_path, "replay", "--to", tmp_path / "copy.db", "--json", *where)["checkpoints"] == 3
+    assert "there is no log" in commands.ask(tmp_path, "status", status=1)
 
 
 def tags_of(page):
@@ -218,7 +209,7 @@ def tags_of(page):
     return tags
 
 
-def test_the_report_keeps_text_as_text_and_can_leave_values_out(ask, tmp_path):
+def test_the_report_keeps_text_as_text_and_can_leave_values_out(tmp_path):
     def hostile(sink, state):
         sink.upsert(HOSTILE, {HOSTILE: "SECRET-VALUE", "id": 1})
         sink.upsert(HOSTILE, {HOSTILE: 1, "id": 1})
@@ -228,7 +219,7 @@ def test_the_report_keeps_text_as_text_and_can_leave_values_out(ask, tmp_path):
     sync(Script(hostile, [*TABLES, {"table": HOSTILE, "primary_key": ["id"]}]), tmp_path, naming="source")
     pages = []
     for flags in ([], ["--no-values"]):
-        ask("report", "-o", tmp_path / "report.html", *flags, where=("--project", tmp_path))
+        commands.ask(tmp_path, "report", "-o", tmp_path / "report.html", *flags)
         pages.append((tmp_path / "report.html").read_text(encoding="utf-8"))
         assert "svg" in tags_of(pages[-1]) and not {"script", "src", "href"} & tags_of(pages[-1])
         assert "&lt;script&gt;" in pages[-1]

@@ -25,7 +25,9 @@ def checkpointing(*states):
 
 
 def shown(project, *options):
-    commands = (["explain"], ["explain", "--json"], ["log"], ["log", "--json"], ["report", "-o", f"{project}/r.html"])
+    run = str(api.status(project=project, log=options[-1] if options else None).last_run)
+    commands = [["explain"], ["explain", "--json"], ["log", run], ["log", "--json"], ["diff", "0", f"run:{run}"]]
+    commands.append(["report", "-o", f"{project}/r.html"])
     results = [CliRunner().invoke(cli, [*command, "--project", str(project), *options]) for command in commands]
     assert [result.exit_code for result in results] == [0] * len(commands)
     return "".join(result.output for result in results) + (project / "r.html").read_text(encoding="utf-8")

@@ -68,12 +68,12 @@ def test_diff_history_and_the_report_know_that_the_tables_were_made_anew(project
     tables = {table.table: table for table in api.diff(1, 2, project=project).tables}
     assert {name: (t.added, t.changed, t.deleted) for name, t in tables.items()} == {
         "tester.gone": (0, 0, 1),
-        "tester.t": (1, 0, 2),
+        "tester.t": (0, 1, 1),
     }
-    assert [change.split()[0] for change in tables["tester.t"].schema_changes] == ["dropped", "created"]
+    assert tables["tester.t"].schema_changes[-1] == "changed the key of tester.t from (id) to (name)"
     assert [event.effect for event in api.history("t", {"name": "same"}, project=project)][-1] == "inserted"
     page = api.report(project / "report.html", project=project).read_text(encoding="utf-8")
-    assert "<h3>tester.t " in page and "<h3>tester.gone " not in page
+    assert "<b>tester.t</b>" in page and "<b>tester.gone</b>" not in page
 
 
 def test_diff_compares_the_rows_of_a_table_that_came_back_alike(tmp_path):
