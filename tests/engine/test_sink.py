@@ -7,6 +7,7 @@ from datetime import date
 from decimal import Decimal
 from types import MappingProxyType
 
+import pyarrow as pa
 import pytest
 
 from oplog import api, model
@@ -92,9 +93,22 @@ def test_sparse_rows_of_a_very_wide_table_do_not_gather_into_one_huge_frame(tmp_
             sink.upsert("t", {"id": key, f"c_{key % 1000}": key})
 
     killed(Script(calls), tmp_path)
-    [checkpoint] = Checkpoints(open_log(tmp_path), 0)
+    [checkpoint] = Checkpoints(open_log(tmp_path), 1)
     sizes = [lanes.decode(frame.payload()).batch.nbytes for frame in checkpoint.operations.rows]
     assert max(sizes) < 40 << 20 < sum(sizes) == pytest.approx(checkpoint.size_bytes, rel=0.1)
+
+
+def test_a_payload_of_release_0_1_joins_with_later_ones():
+    table = model.SourceTable("s", "t")
+    batch = pa.record_batch({"seq": [1], "text:v": ["old" * 1000]})
+    batch = batch.replace_schema_metadata({"schema": "s", "table": "t", "operation": "update"})
+    stream = pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, batch.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+        writer.write_batch(batch)
+    later = lanes.encode(table, "update", pa.array([2]), {"text:v": pa.array(["new" * 1000])}).payload
+    payloads = [stream.getvalue().to_pybytes(), later]
+    assert [lanes.subject_of(payload) for payload in (*payloads, later[:-20])] == [(table, "update")] * 3
+    assert lanes.join(list(map(lanes.unpack, payloads)))["text:v"].to_pylist() == ["old" * 1000, "new" * 1000]
 
 
 def test_any_mapping_is_a_row_and_is_left_as_it_was(tmp_path):
@@ -119,10 +133,11 @@ def test_an_error_fails_the_sync_whatever_is_caught(tmp_path):
 
 def test_each_threads_order_is_kept_across_tables_and_checkpoints(tmp_path, monkeypatch):
     monkeypatch.setattr("oplog.sink.intake.BUFFER_BYTES", 2000)
+    monkeypatch.setattr("oplog.sink.buffer._UNIFORM_FROM_ROWS", 2)
 
     def emit(sink, thread):
         for step in range(2000):
-            sink.upsert("ab"[step % 2], {"thread": thread, "step": step})
+            sink.upsert("ab"[step % 2], {"thread": thread, "step": step, "odd": step % 97 or None})
             if step % 500 == 0:
                 sink.checkpoint({})
 
