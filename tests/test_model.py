@@ -6,7 +6,7 @@ import random
 import pytest
 
 from oplog.log import appender
-from oplog.sink import buffer, intake
+from oplog.sink import intake, uniform
 from replay.fold import fold, merge
 from tests.support import model
 from tests.support.destinations import comparable
@@ -23,7 +23,7 @@ def check_story(seed, folder, destination, monkeypatch):
     rng, expected = random.Random(seed), model.Model()
     for run in story(seed, has_nul=not isinstance(destination, Postgres)):
         monkeypatch.setattr(intake, "BUFFER_BYTES", rng.choice([1, 200, 1 << 20]))
-        monkeypatch.setattr(buffer, "_UNIFORM_FROM_ROWS", rng.choice([1, 200]))
+        monkeypatch.setattr(uniform, "UNIFORM_FROM_ROWS", rng.choice([1, 200]))
         monkeypatch.setattr(appender, "SEGMENT_FRAMES", rng.choice([1, 1000]))
         monkeypatch.setattr(fold, "KEPT_BYTES_MAX", rng.choice([0, 1 << 20]))
         monkeypatch.setattr(spool, "MEMORY_BYTES_MAX", rng.choice([0, 1 << 30, 1 << 30]))

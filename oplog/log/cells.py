@@ -99,7 +99,7 @@ def blob_array(lengths: bytes, blobs: bytes) -> pa.Array:
 
 
 def to_lanes(bodies: Sequence[Body]) -> tuple[pa.Array, dict[str, pa.Array]]:
-    """The seqs of these rows, and their lanes in the order first seen.
+    """The seqs of these rows, and their lanes in the order of their columns.
 
     The lanes of one kind are made as one long array, which has a slot for each row of each lane, and are then cut
     apart. So the calls into Arrow are few, however many columns there are.
@@ -152,9 +152,12 @@ def _number_lanes(bodies: Sequence[Body]) -> tuple[list[str], pa.Array]:
     for names, alike in groupby(bodies, lambda body: body.names):
         columns = _decode_names(names)
         tags = array_of(b"".join([body.tags for body in alike]), pa.int32()).dictionary_encode()
-        places = map(column_and_kind, tags.dictionary.to_pylist())
-        own = [numbers.setdefault(f"{kind}:{columns[column]}", len(numbers)) for column, kind in places]
-        parts.append(tags.indices if not parts else array_of(pack(own, pa.int32()), pa.int32()).take(tags.indices))
+        distinct = tags.dictionary.to_pylist()
+        lane_of_tag = {}
+        for tag in sorted(distinct):
+            column, kind = column_and_kind(tag)
+            lane_of_tag[tag] = numbers.setdefault(f"{kind}:{columns[column]}", len(numbers))
+        parts.append(array_of(pack([lane_of_tag[tag] for tag in distinct], pa.int32()), pa.int32()).take(tags.indices))
     return list(numbers), pa.concat_arrays(parts)
 
 

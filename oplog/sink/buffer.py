@@ -10,11 +10,8 @@ from oplog.model import ROW_BYTES_MAX, Declaration, RowOperation, SourceTable
 from oplog.sink.cells import Cells, rows_in, shared_head
 from oplog.sink.layout import Layout
 from oplog.sink.mending import Mendings
-from oplog.sink.transposing import as_cells, as_lanes, without_uniform_rows
-from oplog.sink.uniform import compile_take
-
-# After a frame of so many rows that are all alike, the next ones are expected to be alike too.
-_UNIFORM_FROM_ROWS = 200
+from oplog.sink.transposing import SortedRows, as_cells, as_lanes, without_uniform_rows
+from oplog.sink.uniform import Chooser
 
 
 class Buffer:
@@ -26,6 +23,7 @@ class Buffer:
         self.mendings = Mendings()
         self._declarations = {declaration.table: declaration for declaration in declarations}
         self._layouts: list[Layout] = []
+        self._choosers: list[Chooser] = []
 
     @property
     def row_count(self) -> int:
@@ -36,6 +34,7 @@ class Buffer:
 
     def new_layout(self, table: SourceTable, operation: RowOperation) -> Layout:
         self._layouts.append(Layout(len(self._layouts), self.declaration(table), operation, self.mendings))
+        self._choosers.append(Chooser(self._layouts[-1]))
         return self._layouts[-1]
 
     def next_seqs(self, count: int) -> range:
@@ -46,7 +45,7 @@ class Buffer:
         cells = tuple(self.cells)  # `struct` packs a tuple's slices without copying them.
         del self.cells[: len(cells)]
         if cells and (head := shared_head(cells)):
-            yield from _frames(self._layouts[head.layout], self.next_seqs(len(cells) // head.width), cells)
+            yield from self._frames(head.layout, self.next_seqs(len(cells) // head.width), cells)
             return
         by_layout: dict[int, tuple[list[int], list[Any]]] = defaultdict(lambda: ([], []))
         for row in rows_in(cells):
@@ -55,30 +54,24 @@ class Buffer:
             seqs.append(self.last_seq)
             own_cells += row
         for number, (seqs, own_cells) in by_layout.items():
-            yield from _frames(self._layouts[number], seqs, own_cells)
+            yield from self._frames(number, seqs, own_cells)
 
+    def _frames(self, layout: int, seqs: Sequence[int], cells: Cells) -> Iterator[EncodedRows]:
+        encoded = self._frame(self._layouts[layout], seqs, cells)
+        if max(encoded.size_bytes, len(encoded.payload)) <= ROW_BYTES_MAX or len(seqs) == 1:
+            yield encoded
+        else:  # Several threads each added a huge row before one of them could flush.
+            half = len(seqs) // 2
+            middle = sum(map(len, islice(rows_in(cells), half)))
+            yield from self._frames(layout, seqs[:half], cells[:middle])
+            yield from self._frames(layout, seqs[half:], cells[middle:])
 
-def _frames(layout: Layout, seqs: Sequence[int], cells: Cells) -> Iterator[EncodedRows]:
-    encoded = _frame(layout, seqs, cells)
-    if max(encoded.size_bytes, len(encoded.payload)) <= ROW_BYTES_MAX or len(seqs) == 1:
-        yield encoded
-    else:  # Several threads each added a huge row before one of them could flush.
-        half = len(seqs) // 2
-        middle = sum(map(len, islice(rows_in(cells), half)))
-        yield from _frames(layout, seqs[:half], cells[:middle])
-        yield from _frames(layout, seqs[half:], cells[middle:])
-
-
-def _frame(layout: Layout, seqs: Sequence[int], cells: Cells) -> EncodedRows:
-    """It also chooses how the layout takes its next rows, by whether these were all alike."""
-    head = shared_head(cells)
-    if head and head.tags:
-        return as_lanes(layout, head.tags, seqs, cells)
-    if head is None:
-        cells = without_uniform_rows(layout.head, cells)
-    tags = cells[1 :: layout.head.width]
-    if len(tags) >= _UNIFORM_FROM_ROWS and len(tags[0]) > 1 and tags.count(tags[0]) == len(tags):
-        layout.take = compile_take(layout, tags[-1], blobs=cells[-1])
-    else:
-        layout.take = layout.take_any
-    return as_cells(layout, seqs, cells)
+    def _frame(self, layout: Layout, seqs: Sequence[int], cells: Cells) -> EncodedRows:
+        head = shared_head(cells)
+        if head and head.tags:
+            return as_lanes(layout, head.tags, seqs, cells)
+        if head is None:
+            cells = without_uniform_rows(layout.head, cells)
+        rows = SortedRows.of(cells)
+        self._choosers[layout.head.layout].see(rows.tags, rows.blobs)
+        return as_cells(layout, seqs, rows)

@@ -14,6 +14,8 @@ Cell = bool | int | float | str | bytes | bytearray | None
 Cells = Sequence[Any]
 # What a cell is charged against the buffer's room, besides its text or bytes.
 CELL_BYTES = 8
+# In a uniform row, it stands for a column that the row leaves out, which is not the same as None.
+ABSENT = object()
 
 
 class WholeFloat(float):
@@ -36,8 +38,8 @@ KIND_OF_CELL: dict[type, str] = {
 class Head:
     """`layout` is a layout's number, and `width` is how many items the row has, with the head.
 
-    Most rows have four lists after their head: the tags, integers, floats and blobs of `oplog.log.cells`. A uniform
-    row has just its cells, one for each of its head's `tags`.
+    Most rows have four tuples after their head: the tags, integers, floats and blobs of `oplog.log.cells`. A uniform
+    row has one item for each of its head's `tags`: a cell of that kind, None, or ABSENT.
     """
 
     layout: int

@@ -118,7 +118,9 @@ class Layout:
                 raise ValueError(f"a row of table {self.table}, at its column {name!r}, {ROW_TOO_LARGE}")
         if mended:
             self._mendings.add(self.table, mended)
-        return (self.head, tags, integers, floats, blobs), size + CELL_BYTES * (len(tags) + 1) + self._lanes_bytes
+        # Unlike lists, tuples of plain values are soon left alone by the garbage collector.
+        taken = self.head, tuple(tags), tuple(integers), tuple(floats), tuple(blobs)
+        return taken, size + CELL_BYTES * (len(tags) + 1) + self._lanes_bytes
 
 
 def name_the_column(error: Exception, table: SourceTable, name: str, declared: ColumnType | None) -> None:

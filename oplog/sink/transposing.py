@@ -1,9 +1,12 @@
 """Turns one layout's buffered rows into a frame: uniform rows into lanes, and any others into cells."""
 
-from collections.abc import Iterable, Sequence
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import reduce
-from operator import iadd
-from typing import Any
+from itertools import repeat
+from operator import iadd, is_
+from typing import Any, NamedTuple
 
 import msgspec
 import pyarrow as pa
@@ -12,8 +15,25 @@ import pyarrow.compute as pc
 from oplog.arrow import arange
 from oplog.log import lanes
 from oplog.log.cells import LANE_TYPES, VALUES_IN, Body, array_of, blob_array, column_and_kind, pack, tag_of
-from oplog.sink.cells import Cells, Head, rows_in
+from oplog.sink.cells import ABSENT, Cells, Head, rows_in
 from oplog.sink.layout import Layout
+
+# What stands in a lane's buffer where a row has no value.
+_FILLERS = {"bool": False, "int": 0, "float": 0.0, "whole": 0.0, "text": "", "json": b"", "binary": b""}
+
+
+class SortedRows(NamedTuple):
+    """Rows that are not uniform. Each field has a tuple for each row."""
+
+    tags: Sequence[Any]
+    integers: Sequence[Any]
+    floats: Sequence[Any]
+    blobs: Sequence[Any]
+
+    @classmethod
+    def of(cls, cells: Cells) -> "SortedRows":
+        width = cells[0].width
+        return cls(*(cells[place::width] for place in range(1, width)))
 
 
 def seq_lane(seqs: Sequence[int]) -> pa.Array:
@@ -24,23 +44,22 @@ def as_lanes(layout: Layout, tags: Sequence[int], seqs: Sequence[int], cells: Ce
     """Every row is uniform, with these tags."""
     names = list(layout.columns)
     own_lanes = {
-        f"{kind}:{names[column]}": _lane(kind, cells[place :: len(tags) + 1])
+        f"{lane_kind}:{names[column]}": lane
         for place, (column, kind) in enumerate(map(column_and_kind, tags), 1)
+        for lane_kind, lane in _lanes_of_column(kind, cells[place :: len(tags) + 1])
     }
     return lanes.encode(layout.table, layout.operation, seq_lane(seqs), own_lanes)
 
 
-def as_cells(layout: Layout, seqs: Sequence[int], cells: Cells) -> lanes.EncodedRows:
-    """No row is uniform."""
-    tags_by_row, *values_by_row = (cells[place :: layout.head.width] for place in range(1, layout.head.width))
-    tags, integers, floats, blobs = map(_end_to_end, (tags_by_row, *values_by_row))
+def as_cells(layout: Layout, seqs: Sequence[int], rows: SortedRows) -> lanes.EncodedRows:
+    tags, integers, floats, blobs = map(_end_to_end, rows)
     names = layout.packed_names
     if len(tags) < len(layout.columns):
         names, tags = _with_only_their_names(tags, list(layout.columns))
     body = Body(
         names=names,
         seqs=pack(seqs, pa.int64()),
-        cells_in_row=_lengths(tags_by_row),
+        cells_in_row=_lengths(rows.tags),
         tags=pack(tags, pa.int32()),
         integers=pack(integers, pa.int64()),
         floats=pack(floats, pa.float64()),
@@ -53,35 +72,52 @@ def as_cells(layout: Layout, seqs: Sequence[int], cells: Cells) -> lanes.Encoded
 def without_uniform_rows(head: Head, cells: Cells) -> Cells:
     """The same rows, with the cells of the uniform ones sorted by kind under `head`, as the others' are."""
     sorted_rows: list[Any] = []
-    places: dict[Head, list[list[int]]] = {}
-    for row in rows_in(cells):
-        if row[0] is head:
-            sorted_rows += row
+    plans: dict[Head, list[tuple[int, int, str]]] = {}
+    for own_head, *row in rows_in(cells):
+        if own_head is head:
+            sorted_rows += head, *row
             continue
-        if row[0] not in places:
-            lists = [VALUES_IN[column_and_kind(tag)[1]] for tag in row[0].tags]
-            places[row[0]] = [
-                [place for place, own in enumerate(lists, 1) if own == wanted]
-                for wanted in ("integers", "floats", "blobs")
-            ]
-        integers, floats, blobs = ([row[place] for place in own] for own in places[row[0]])
-        blobs = [blob.encode() if type(blob) is str else blob for blob in blobs]
-        sorted_rows += head, list(row[0].tags), integers, floats, blobs
+        if own_head not in plans:
+            places = zip(own_head.tags, map(column_and_kind, own_head.tags), strict=True)
+            plans[own_head] = [(tag, tag_of(column, "null"), VALUES_IN[kind]) for tag, (column, kind) in places]
+        tags: list[int] = []
+        values: dict[str, list[Any]] = {"integers": [], "floats": [], "blobs": []}
+        for (tag, null_tag, place), cell in zip(plans[own_head], row, strict=True):
+            if cell is None:
+                tags.append(null_tag)
+            elif cell is not ABSENT:
+                tags.append(tag)
+                values[place].append(cell.encode() if type(cell) is str else cell)
+        sorted_rows += head, tuple(tags), *map(tuple, values.values())
     return sorted_rows
 
 
 def _with_only_their_names(tags: list[int], names: list[str]) -> tuple[bytes, list[int]]:
     """A few cells of a very wide table should not carry the names of all its columns."""
-    numbers: dict[str, int] = {}
-    places = map(column_and_kind, tags)
-    renumbered = [tag_of(numbers.setdefault(names[column], len(numbers)), kind) for column, kind in places]
-    return msgspec.msgpack.encode(list(numbers)), renumbered
+    places = list(map(column_and_kind, tags))
+    numbers = {column: number for number, column in enumerate(sorted({column for column, _ in places}))}
+    renumbered = [tag_of(numbers[column], kind) for column, kind in places]
+    return msgspec.msgpack.encode([names[column] for column in numbers]), renumbered
 
 
-def _lane(kind: str, cells: Sequence[Any]) -> pa.Array:
-    if kind in ("null", "bool"):
-        flags = b"\1" * len(cells) if kind == "null" else bytes(cells)
-        return array_of(flags, pa.uint8()).cast(pa.bool_())
+def _lanes_of_column(kind: str, cells: Sequence[Any]) -> Iterator[tuple[str, pa.Array]]:
+    """Most columns have a value in every row, and any that has not fails to be packed."""
+    if kind != "null":
+        with suppress(TypeError, struct.error):
+            yield kind, _array(kind, cells)
+            return
+    is_none, is_absent = (_booleans(map(is_, cells, repeat(gap))) for gap in (None, ABSENT))
+    if is_none.true_count:
+        yield "null", _only_where(is_none, is_none)
+    if (has_value := pc.invert(pc.or_(is_none, is_absent))).true_count:
+        filler = _FILLERS[kind]
+        filled = [filler if cell is None or cell is ABSENT else cell for cell in cells]
+        yield kind, _only_where(has_value, _array(kind, filled))
+
+
+def _array(kind: str, cells: Sequence[Any]) -> pa.Array:
+    if kind == "bool":
+        return _booleans(cells)
     if VALUES_IN[kind] != "blobs":
         return array_of(pack(cells, LANE_TYPES[kind]), LANE_TYPES[kind])
     # Arrow finds the cells' ends in half the time that it takes to measure each cell, unless one holds a NUL.
@@ -93,9 +129,18 @@ def _lane(kind: str, cells: Sequence[Any]) -> pa.Array:
     return blob_array(_lengths(blobs), b"".join(blobs)).view(LANE_TYPES[kind])
 
 
-def _end_to_end(lists: Iterable[list[Any]]) -> list[Any]:
+def _booleans(flags: Iterable[bool]) -> pa.Array:
+    return array_of(bytes(flags), pa.uint8()).cast(pa.bool_())
+
+
+def _only_where(is_valid: pa.Array, values: pa.Array) -> pa.Array:
+    return pa.Array.from_buffers(values.type, len(values), [is_valid.buffers()[1], *values.buffers()[1:]])
+
+
+def _end_to_end(lists: Iterable[Sequence[Any]]) -> list[Any]:
     """Three times as fast as `itertools.chain`."""
-    return reduce(iadd, lists, [])
+    joined: list[Any] = []
+    return reduce(iadd, lists, joined)
 
 
 def _lengths(sized: Iterable[Any]) -> bytes:

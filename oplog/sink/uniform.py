@@ -1,21 +1,25 @@
-"""A faster way to take uniform rows: those that give the same columns, with the same kinds of cell, row after row.
+"""A faster way to take uniform rows: those that give nearly the same columns, each always with one kind of cell.
 
 Their checks are written out as straight-line Python, as `dataclasses` does, and their cells need no sorting. No user's
 text enters the source: names and checks are passed in as values. Any other row is handed to the layout's own loop.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
 import msgspec
 
-from oplog.log.cells import VALUES_IN, column_and_kind
-from oplog.sink.cells import CELL_BYTES, KIND_OF_CELL, Head
+from oplog.log.cells import VALUES_IN, column_and_kind, tag_of
+from oplog.sink.cells import ABSENT, CELL_BYTES, KIND_OF_CELL, Head
 from oplog.sink.json_text import SCALARS
 from oplog.sink.layout import Column, Layout, Take
 from oplog.sink.values import PLAIN_TEXT
 
+# Fewer rows than this gain nothing as lanes. Nor do rows that leave out more than a quarter of the columns.
+UNIFORM_FROM_ROWS = 200
+_FULLNESS_MIN = 0.75
+_SAMPLED_ROWS = 10
 _TYPE_OF_KIND = {kind: cell_type for cell_type, kind in KIND_OF_CELL.items()}
 _ROW_BYTES_MAX = 1 << 20
 # Larger JSON than this is left to the column's check. Together, they keep its text under the limit of a row.
@@ -24,32 +28,64 @@ _JSON_ITEMS_MAX = 100
 _JSON_CHARACTERS_MAX = 10_000
 
 
-def compile_take(layout: Layout, tags: list[int], blobs: list[bytes]) -> Take:
-    """For rows like the one with these tags and blobs. It must have two cells or more."""
-    all_names = list(layout.columns)
-    kinds = {all_names[number]: kind for number, kind in map(column_and_kind, tags)}
-    samples = dict(zip([name for name, kind in kinds.items() if VALUES_IN[kind] == "blobs"], blobs, strict=True))
-    variables = {name: f"v{place}" for place, name in enumerate(kinds)}
-    source = _Source()
-    checks = [
-        line
-        for name, variable in variables.items()
-        for line in source.check(variable, layout.columns[name], kinds[name], samples.get(name, b""))
-    ]
-    cells = ", ".join(variables.values())
-    head = source.constant(Head(layout.head.layout, 1 + len(tags), tuple(tags)))
-    take_any = source.constant(layout.take_any)
-    sizes = [str(CELL_BYTES * (len(tags) + 1)), *(f"len({variables[name]})" for name in samples)]
+class Chooser:
+    """Chooses how a layout takes its next rows, by whether those of its last frame were uniform."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        # The last kind that each column had, since a whole frame may give it only None.
+        self._kinds: dict[int, str] = {}
+        self._compiled: tuple[tuple[int, ...], Take] | None = None
+
+    def see(self, tags_by_row: Sequence[Sequence[int]], blobs_by_row: Sequence[Sequence[bytes]]) -> None:
+        tags = self._uniform_tags(tags_by_row) if len(tags_by_row) >= UNIFORM_FROM_ROWS else None
+        if tags is None:
+            self._layout.take = self._layout.take_any
+            return
+        if self._compiled is None or self._compiled[0] != tags:
+            samples: dict[int, bytes] = {}
+            for own, blobs in zip(tags_by_row[-_SAMPLED_ROWS:], blobs_by_row[-_SAMPLED_ROWS:], strict=True):
+                samples.update(zip((tag for tag in own if _has_a_blob(column_and_kind(tag)[1])), blobs, strict=True))
+            self._compiled = tags, _compile(self._layout, tags, samples)
+        self._layout.take = self._compiled[1]
+
+    def _uniform_tags(self, tags_by_row: Sequence[Sequence[int]]) -> tuple[int, ...] | None:
+        """One for each column, if the rows are uniform."""
+        widths = list(map(len, tags_by_row))
+        if sum(widths) < _FULLNESS_MIN * max(widths) * len(widths):  # This much shows without reading the tags.
+            return None
+        kinds: dict[int, str] = {}
+        for column, kind in map(column_and_kind, sorted(set().union(*tags_by_row))):
+            if kinds.get(column, "null") != "null":
+                return None
+            kinds[column] = kind
+        if len(kinds) < 2 or sum(widths) < _FULLNESS_MIN * len(kinds) * len(widths):
+            return None
+        self._kinds.update({column: kind for column, kind in kinds.items() if kind != "null"})
+        return tuple(tag_of(column, self._kinds.get(column, "null")) for column in kinds)
+
+
+def _compile(layout: Layout, tags: tuple[int, ...], samples: Mapping[int, bytes]) -> Take:
+    all_names, source = list(layout.columns), _Source()
+    names, checks = [], []
+    for place, tag in enumerate(tags):
+        column, kind = column_and_kind(tag)
+        names.append(all_names[column])
+        checks += source.check(f"v{place}", layout.columns[names[-1]], kind, samples.get(tag, b""))
+    cells = ", ".join(f"v{place}" for place in range(len(tags)))
+    head = source.constant(Head(layout.head.layout, 1 + len(tags), tags))
+    every_value, blank = source.constant(itemgetter(*names)), source.constant(dict.fromkeys(names, ABSENT))
     return source.function([
         "try:",
-        f"  if len(row) == {len(tags)} and type(row) is dict:",
-        f"    {cells} = {source.constant(itemgetter(*kinds))}(row)",
+        f"  if type(row) is dict and (width := len(row)) >= {len(tags) // 2}:",
+        # A row with some other column fails to unpack, or lacks one of these.
+        f"    {cells} = {every_value}(row) if width == {len(tags)} else ({blank} | row).values()",
+        f"    size = {CELL_BYTES * (len(tags) + 1)}",
         *_indented(_indented(checks)),
-        f"    size = {' + '.join(sizes)}",
         f"    if size < {_ROW_BYTES_MAX}: return ({head}, {cells}), size",
         "except Exception:",
         "  pass",
-        f"return {take_any}(row)",
+        f"return {source.constant(layout.take_any)}(row)",
     ])  # fmt: skip
 
 
@@ -57,7 +93,7 @@ class _Source:
     """Writes the lines of one function, and keeps the values that they refer to."""
 
     def __init__(self) -> None:
-        self._scope: dict[str, Any] = {"scalars": SCALARS, "encode": msgspec.json.Encoder().encode}
+        self._scope: dict[str, Any] = {"absent": ABSENT, "scalars": SCALARS, "encode": msgspec.json.Encoder().encode}
 
     def constant(self, value: object) -> str:
         name = f"constant_{len(self._scope)}"
@@ -70,27 +106,28 @@ class _Source:
         return take
 
     def check(self, v: str, column: Column, kind: str, sample: bytes) -> list[str]:
-        """Lines that make the variable `v` a cell of this kind, or raise."""
+        """Lines that make the variable `v` a cell of this kind and count its size, or raise. None and ABSENT stay."""
+        is_given = f"{v} is not None and {v} is not absent"
         if kind == "null":
-            return [f"if {v} is not None: raise TypeError"]
+            return [f"if {is_given}: raise TypeError"]
         cell_type, declared = self.constant(_TYPE_OF_KIND[kind]), column.declared.name if column.declared else ""
-        check = self.constant(column.check)
-        checked = [f"if {v} is None or type({v} := {check}({v})) is not {cell_type}: raise TypeError"]
+        checked = [f"if type({v} := {self.constant(column.check)}({v})) is not {cell_type}: raise TypeError"]
+        if _has_a_blob(kind):  # The cell may be a copy, so a huge row stops before it has made them all.
+            checked.append(f"if (size := size + len({v})) >= {_ROW_BYTES_MAX}: raise ValueError")
         if kind == "text":
             is_plain = f"{self.constant(PLAIN_TEXT[declared])}({v})" if declared in PLAIN_TEXT else f"{v}.isascii()"
-            return [f"if type({v}) is not str or not {is_plain}:", *_indented(checked)]
+            return [f"if type({v}) is str and {is_plain}: size += len({v})", f"elif {is_given}:", *_indented(checked)]
         if kind == "int":
             bits = 32 if declared in ("SHORT", "INT") else 64
-            return [f"if type({v}) is not int or {v}.bit_length() >= {bits}:", *_indented(checked)]
+            return [f"if (type({v}) is not int or {v}.bit_length() >= {bits}) and {is_given}:", *_indented(checked)]
         if _TYPE_OF_KIND[kind] in column.own_types:
-            return [f"if type({v}) is not {cell_type}:", *_indented(checked)]
-        if kind in ("json", "binary"):  # These are copies, so a huge row stops before it has made them all.
-            checked.append(f"if len({v}) >= {_ROW_BYTES_MAX}: raise ValueError")
+            return [f"if type({v}) is not {cell_type} and {is_given}:", *_indented(checked)]
         if kind == "json" and sample.startswith((b"{", b"[")) and len(sample) <= _JSON_CHARACTERS_MAX:
             is_alike = list(self._json_like(v, msgspec.json.decode(sample), is_in_list=False))
             if len(is_alike) <= _JSON_LINES_MAX:
-                return ["try:", *_indented([*is_alike, f"{v} = encode({v})"]), "except Exception:", *_indented(checked)]
-        return checked
+                quickly = [*is_alike, f"{v} = encode({v})", f"size += len({v})"]
+                checked = ["try:", *_indented(quickly), "except Exception:", *_indented(checked)]
+        return [f"if {is_given}:", *_indented(checked)]
 
     def _json_like(self, v: str, sample: object, *, is_in_list: bool) -> Iterator[str]:
         """Lines that raise unless `v` is plain JSON of the sample's shape, which bounds its depth and its size."""
@@ -110,6 +147,10 @@ class _Source:
             is_short_text = f"type({v}) is str and len({v}) <= {_JSON_CHARACTERS_MAX}"
             either = (is_short_text, is_scalar) if isinstance(sample, str) else (is_scalar, is_short_text)
             yield f"if not ({' or '.join(either)}): raise TypeError"
+
+
+def _has_a_blob(kind: str) -> bool:
+    return VALUES_IN[kind] == "blobs"
 
 
 def _indented(lines: Iterable[str]) -> list[str]:

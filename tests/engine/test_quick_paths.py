@@ -8,7 +8,7 @@ import pytest
 
 from oplog.log import lanes
 from oplog.model import SourceTable
-from oplog.sink import buffer
+from oplog.sink import buffer, uniform
 from oplog.sink.cells import KIND_OF_CELL
 from oplog.sink.declarations import declare
 from oplog.sink.json_text import exact_json_text, json_text
@@ -78,7 +78,7 @@ class Taker:
 
 @pytest.fixture(autouse=True)
 def uniform_at_once(monkeypatch):
-    monkeypatch.setattr(buffer, "_UNIFORM_FROM_ROWS", 1)
+    monkeypatch.setattr(uniform, "UNIFORM_FROM_ROWS", 1)
 
 
 @pytest.mark.parametrize(("name", "kind"), [("key", None), *(("v", kind) for kind in TYPES)], ids=str)
@@ -91,6 +91,7 @@ def test_every_value_after_uniform_rows_of_every_kind(name, kind):
         taker.flush()
         for value in VALUES:
             taker.take({"n": 1, name: value})
+        taker.take({"n": 1})
     assert taker.uniform_rows
     taker.check_the_frames()
 
@@ -107,15 +108,16 @@ def test_random_rows(seed):
     }
     for _ in range(12):
         usual = {name: rng.choice(sound[name]) for name in rng.sample(list(kinds), rng.randint(0, len(kinds)))}
-        oddness = rng.choice([0, 0, 0.3])
+        oddness, gaps = rng.choice([0, 0, 0.3]), rng.choice([0, 0.1])
         for _ in range(20):
-            row = dict(usual)
+            row = {name: None if rng.random() < gaps else v for name, v in usual.items() if rng.random() >= gaps}
             if rng.random() < oddness:
                 row.pop(rng.choice(list(kinds)), None)
                 row[rng.choice(list(kinds))] = rng.choice(VALUES)
             taker.take(row)
             if rng.random() < 0.2:
                 taker.flush()
+    assert taker.uniform_rows
     taker.check_the_frames()
 
 

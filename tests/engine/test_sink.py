@@ -133,7 +133,7 @@ def test_an_error_fails_the_sync_whatever_is_caught(tmp_path):
 
 def test_each_threads_order_is_kept_across_tables_and_checkpoints(tmp_path, monkeypatch):
     monkeypatch.setattr("oplog.sink.intake.BUFFER_BYTES", 2000)
-    monkeypatch.setattr("oplog.sink.buffer._UNIFORM_FROM_ROWS", 2)
+    monkeypatch.setattr("oplog.sink.uniform.UNIFORM_FROM_ROWS", 2)
 
     def emit(sink, thread):
         for step in range(2000):
