@@ -3,10 +3,16 @@ from uuid import uuid4
 
 import pytest
 
+from replay.load import retry
 from tests.iceberg import java_lake
 from tests.iceberg.proxy import Proxy
 from tests.iceberg.support import rest
 from writers.iceberg.destination import LocalIceberg
+
+
+@pytest.fixture(autouse=True)
+def no_waits_between_tries(monkeypatch):
+    monkeypatch.setattr(retry, "LAST_WAITS_SECONDS", (0,) * len(retry.LAST_WAITS_SECONDS))
 
 
 @pytest.fixture

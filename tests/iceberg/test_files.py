@@ -11,7 +11,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyiceberg.avro.encoder import BinaryEncoder
+from pyiceberg.avro.resolver import construct_writer
 from pyiceberg.conversions import from_bytes
+from pyiceberg.manifest import MANIFEST_ENTRY_SCHEMAS, DataFile, DataFileContent, FileFormat
+from pyiceberg.typedef import Record
 from pyiceberg.types import IcebergType
 from pyroaring import BitMap
 
@@ -21,7 +25,7 @@ from tests.iceberg.support import load, maintained, scanned
 from tests.support.engine import Script, emits, pages, sync
 from tests.test_writers import SAMPLES, as_rows
 from writers.iceberg import uploads
-from writers.iceberg.format import parquet, schemas
+from writers.iceberg.format import avro, parquet, schemas
 from writers.protocol import Shape
 
 FLOATS = [0.0, -0.0, 0.0, -0.0, 1.5, -1.5, math.inf, -math.inf, math.nan]
@@ -72,9 +76,31 @@ def test_bounds_hold_every_value_and_counts_are_exact(kind, monkeypatch):
     assert with_bounds > 10
 
 
-def test_files_have_only_the_encodings_that_sparks_vectorised_reader_takes():
+def test_our_avro_is_pyicebergs_byte_for_byte():
+    rng, schema = random.Random(0), MANIFEST_ENTRY_SCHEMAS[2]
+    numbers = [0, -1, 63, 64, -65, 2**31, 2**63 - 1, -(2**63)]
+    for _ in range(50):
+        counts = {rng.randrange(2**31): rng.choice(numbers) for _ in range(rng.choice([0, 1, 70]))}
+        file = DataFile.from_args(
+            content=DataFileContent.DATA,
+            file_path="größe" * rng.randrange(40),
+            file_format=FileFormat.PARQUET,
+            partition=Record(),
+            record_count=rng.choice(numbers),
+            file_size_in_bytes=rng.choice(numbers),
+            value_counts=rng.choice([counts, None]),
+            upper_bounds={key: rng.randbytes(rng.randrange(130)) for key in counts},
+            split_offsets=list(counts.values()),
+        )
+        entry, theirs = Record(1, rng.choice(numbers), None, rng.choice(numbers), file), io.BytesIO()
+        construct_writer(schema).write(BinaryEncoder(theirs), entry)
+        assert avro.record_encoder(schema.fields)(entry) == theirs.getvalue()
+
+
+@pytest.mark.parametrize("repeats", [1, 1000])
+def test_files_have_only_the_encodings_that_sparks_vectorised_reader_takes(repeats):
     shape = Shape({str(kind): kind for kind in SAMPLES}, ())
-    data = encoded(shape, list(zip(*SAMPLES.values(), strict=True)))
+    data = encoded(shape, list(zip(*SAMPLES.values(), strict=True)) * repeats)
     for file in (data, parquet.delete_file("s3://lake/file", BitMap(range(100)))):
         group = pq.ParquetFile(pa.BufferReader(file.content)).metadata.row_group(0)
         for column in map(group.column, range(group.num_columns)):

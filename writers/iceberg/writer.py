@@ -80,7 +80,7 @@ class IcebergWriter:
                     until_all_are_written.enter_context(draft.discarding_on_failure())
                     draft.put(change, changes.position.number)
                 for draft in drafts:
-                    draft.table.storage.flush()
+                    draft.table.storage.finish_writes()
                 self._check_stores(view, drafts)
             position = Committing(self.catalog, view, changes, drafts).run()
         self._is_waiting = False

@@ -27,6 +27,8 @@ from writers.iceberg.storage.files import Storage, local_path
 CATALOG_FILE = "catalog.db"
 _LOCK_WAIT_SECONDS = 10
 _VERSIONS_KEPT = 100
+_VERSIONS_KEPT_MIN = 2
+_VERSIONS_BYTES_MAX = 16 << 20
 _FOLDER_NAME_CHARACTERS_MAX = 100
 # A journal that is emptied, not deleted, makes a commit durable with no sync of the folder.
 _SET_UP = """
@@ -170,14 +172,21 @@ class LocalCatalog:
         base = commit.base
         json, number = base.updated(commit.updates).json, 0
         if not base.is_staged:
-            kept = base.number("write.metadata.previous-versions-max")
-            kept = _VERSIONS_KEPT if kept is None else max(kept, 1)
+            kept = self._versions_to_keep(base)
             entry = {"metadata-file": base.file, "timestamp-ms": base.json["last-updated-ms"]}
             json["metadata-log"] = [*base.json.get("metadata-log", ()), entry][-kept:]
             number = int(match[1]) + 1 if (match := re.search(r"/(\d+)-[^/]*$", base.file)) else 0
         file = f"{base.metadata_folder}/{number:05}-{uuid4()}.metadata.json"
         self._storage.write(file, msgspec.json.encode(json))
         return Metadata(json, file)
+
+    def _versions_to_keep(self, base: Metadata) -> int:
+        """Each has every schema and snapshot, so unless the owner says how many, large ones are kept fewer."""
+        if (chosen := base.number("write.metadata.previous-versions-max")) is not None:
+            return max(chosen, 1)
+        with suppress(FileNotFoundError), self._storage.open(base.file) as file:
+            return max(min(_VERSIONS_KEPT, _VERSIONS_BYTES_MAX // int(file.size())), _VERSIONS_KEPT_MIN)
+        return _VERSIONS_KEPT  # Others have committed so often since that this commit will fail.
 
     def _delete_files(self, dropped: Metadata) -> None:
         """Only those that it names, since a table that was renamed may lie in the same folder."""

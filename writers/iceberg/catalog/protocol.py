@@ -47,7 +47,7 @@ class Catalog(Protocol):
         """Its files are about to be written. The catalog can use that time."""
 
     def commit(self, commit: TableCommit) -> Metadata:
-        """Raises `Conflict` if the table has moved on."""
+        """Flushes the table's storage first. Raises `Conflict` if the table has moved on."""
 
     def commit_together(
         self, commits: Sequence[TableCommit], dropped: Mapping[TableName, Metadata]

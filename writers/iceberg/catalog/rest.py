@@ -97,7 +97,7 @@ class RestClient:
         self._last_looks[table] = self._threads.submit(look)
 
     def commit(self, commit: TableCommit) -> Metadata:
-        commit = self._after_last_look(commit)
+        commit = self._ready(commit)
         self._last_looks.pop(commit.table, None)
         reply = self._call("POST", _path(*commit.table), request_for(commit))
         if not reply.is_ok:
@@ -109,7 +109,7 @@ class RestClient:
     ) -> list[Metadata] | None:
         if dropped or not self._has_transactions:
             return None
-        commits = list(map(self._after_last_look, commits))
+        commits = list(map(self._ready, commits))
         reply = self._call("POST", "transactions/commit", {"table-changes": list(map(request_for, commits))})
         if reply.is_ok:
             self._last_looks.clear()
@@ -199,7 +199,9 @@ class RestClient:
                     return self._refusal(reply, what, Conflict)
         return self._refusal(reply, what)
 
-    def _after_last_look(self, commit: TableCommit) -> TableCommit:
+    def _ready(self, commit: TableCommit) -> TableCommit:
+        """Once its files are durable, and with what the last look found."""
+        self.storage(commit.table).flush()
         if look := self._last_looks.get(commit.table):
             with suppress(Unavailable):  # The commit itself will tell whether the catalog is there.
                 if "metadata" in (found := look.result().json):

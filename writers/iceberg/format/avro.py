@@ -1,4 +1,7 @@
-"""Avro files of pyiceberg's records. Its own writer works out the schema anew for every file, and has no deletes."""
+"""Avro files of pyiceberg's records.
+
+pyiceberg reads them. Its writer has no delete manifests, and took a third of a small commit's time.
+"""
 
 import io
 import json
@@ -6,17 +9,18 @@ import os
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
+from functools import lru_cache
 from typing import Any
 
-from pyiceberg.avro.encoder import BinaryEncoder
-from pyiceberg.avro.file import MAGIC, META_SCHEMA, SYNC_SIZE, AvroFile, AvroFileHeader
-from pyiceberg.avro.resolver import construct_writer
-from pyiceberg.avro.writer import Writer
+from pyiceberg import types
+from pyiceberg.avro.file import MAGIC, SYNC_SIZE, AvroFile
 from pyiceberg.schema import Schema
-from pyiceberg.typedef import Record
 from pyiceberg.utils.schema_conversion import AvroSchemaConversion
 
-_HEADER_WRITER = construct_writer(META_SCHEMA)
+Encoder = Callable[[Any], bytes]
+# The end of a list or a map, and the null of an optional value. Avro writes both as the number 0.
+_NOTHING = b"\x00"
+_SOMETHING = b"\x02"
 
 
 class Format:
@@ -26,24 +30,16 @@ class Format:
         self, name: str, schema: Schema, types: dict[int, Callable[..., Any]], enums: dict[int, Callable[..., Enum]]
     ) -> None:
         self._schema, self._types, self._enums = schema, types, enums
-        self._writer = construct_writer(schema)
         self._schema_json = json.dumps(AvroSchemaConversion().iceberg_to_avro(schema, schema_name=name))
-
-    def encode(self, record: Record) -> bytes:
-        return _encode(self._writer, record)
 
     def file(self, records: Sequence[bytes], properties: Mapping[str, str]) -> bytes:
         sync = os.urandom(SYNC_SIZE)
         meta = {**properties, "avro.schema": self._schema_json, "avro.codec": "deflate"}
-        output = io.BytesIO()
-        encoder = BinaryEncoder(output)
-        _HEADER_WRITER.write(encoder, AvroFileHeader(MAGIC, meta, sync))
+        parts = [MAGIC, _map_encoder(_text, _text)(meta), sync]
         if records:
             block = zlib.compress(b"".join(records), 1)[2:-4]  # Avro's deflate has no zlib header or checksum.
-            encoder.write_int(len(records))
-            encoder.write_bytes(block)
-            encoder.write(sync)
-        return output.getvalue()
+            parts += [_number(len(records)), _binary(block), sync]
+        return b"".join(parts)
 
     def read(self, content: bytes) -> list[Any]:
         source: Any = _InMemory(content)
@@ -61,7 +57,60 @@ class _InMemory:
         return io.BytesIO(self._content)
 
 
-def _encode(writer: Writer, record: Record) -> bytes:
-    output = io.BytesIO()
-    writer.write(BinaryEncoder(output), record)
-    return output.getvalue()
+def record_encoder(fields: Sequence[types.NestedField]) -> Encoder:
+    """For anything that gives those fields' values by their places."""
+    encoders = [_encoder(field.field_type) if field.required else _optional(field.field_type) for field in fields]
+    return lambda record: b"".join([encode(record[place]) for place, encode in enumerate(encoders)])
+
+
+def _encoder(kind: types.IcebergType) -> Encoder:
+    """Manifests have only these types. A map with numbers for keys is a list of pairs, whose bytes are the same."""
+    match kind:
+        case types.IntegerType() | types.LongType():
+            return _number
+        case types.BooleanType():
+            return lambda value: bytes([value])
+        case types.StringType():
+            return _text
+        case types.BinaryType():
+            return _binary
+        case types.StructType():
+            return record_encoder(kind.fields)
+        case types.ListType():
+            encode = _encoder(kind.element_type)
+            return lambda values: _block(list(map(encode, values)))
+        case types.MapType():
+            return _map_encoder(_encoder(kind.key_type), _encoder(kind.value_type))
+    raise TypeError(f"no manifest has a field of type {kind}")
+
+
+def _optional(kind: types.IcebergType) -> Encoder:
+    encode = _encoder(kind)
+    return lambda value: _NOTHING if value is None else _SOMETHING + encode(value)
+
+
+def _map_encoder(encode_key: Encoder, encode_value: Encoder) -> Encoder:
+    return lambda pairs: _block([encode_key(key) + encode_value(value) for key, value in pairs.items()])
+
+
+def _block(items: list[bytes]) -> bytes:
+    return b"".join([_number(len(items)), *items, _NOTHING]) if items else _NOTHING
+
+
+@lru_cache(4096)
+def _number(number: int) -> bytes:
+    """Zigzag, and then seven bits to a byte."""
+    rest, encoded = (number << 1) ^ (number >> 63), bytearray()
+    while rest > 0x7F:
+        encoded.append(rest & 0x7F | 0x80)
+        rest >>= 7
+    encoded.append(rest)
+    return bytes(encoded)
+
+
+def _binary(value: bytes) -> bytes:
+    return _number(len(value)) + value
+
+
+def _text(value: str) -> bytes:
+    return _binary(value.encode())

@@ -1,10 +1,10 @@
 """Manifests, which list a snapshot's files, and the manifest list, which lists those."""
 
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import msgspec
 from pyiceberg.manifest import (
     MANIFEST_ENTRY_SCHEMAS,
     MANIFEST_LIST_FILE_SCHEMAS,
@@ -26,6 +26,10 @@ from writers.iceberg.storage.files import Storage
 
 _MANIFEST = avro.Format("manifest_entry", MANIFEST_ENTRY_SCHEMAS[2], {-1: ManifestEntry, 2: DataFile}, {0: Status})
 _LIST = avro.Format("manifest_file", MANIFEST_LIST_FILE_SCHEMAS[2], {-1: ManifestFile, 508: PartitionFieldSummary}, {})
+*_ENTRY_FIELDS, _FILE_FIELD = MANIFEST_ENTRY_SCHEMAS[2].fields
+_encode_entry = avro.record_encoder(_ENTRY_FIELDS)
+_encode_file = avro.record_encoder([_FILE_FIELD])
+_encode_listing = avro.record_encoder(MANIFEST_LIST_FILE_SCHEMAS[2].fields)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +67,11 @@ class FileEntry:
 
     def encode(self, status: Status, snapshot_id: int) -> bytes:
         numbers = (None, None) if status == Status.ADDED else (self.sequence_number, self.file_sequence_number)
-        return _MANIFEST.encode(ManifestEntry(status, snapshot_id, *numbers, self.file))
+        return _encode_entry((status, snapshot_id, *numbers)) + self._encoded_file
+
+    @cached_property
+    def _encoded_file(self) -> bytes:
+        return _encode_file([self.file])
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +139,7 @@ def encode_manifest(
             *(entry.encode(Status.DELETED, snapshot_id) for entry in removed),
         ],
         {
-            "schema": json.dumps(metadata.schema),
+            "schema": msgspec.json.encode(metadata.schema).decode(),
             "schema-id": str(metadata.schema["schema-id"]),
             "partition-spec": "[]",
             "partition-spec-id": str(metadata.json["default-spec-id"]),
@@ -161,7 +169,7 @@ def encode_manifest(
 def encode_list(snapshot: Json, manifests: Sequence[Manifest]) -> bytes:
     names = ("snapshot-id", "parent-snapshot-id", "sequence-number")
     properties = {name: str(snapshot.get(name, "null")) for name in names} | {"format-version": "2"}
-    return _LIST.file([_LIST.encode(manifest.listing) for manifest in manifests], properties)
+    return _LIST.file([_encode_listing(manifest.listing) for manifest in manifests], properties)
 
 
 def row_count(entries: Iterable[FileEntry]) -> int:

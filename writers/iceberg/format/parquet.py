@@ -4,14 +4,16 @@ import struct
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyroaring import BitMap
 
+from oplog.model import DELETED, SYNCED
 from writers.iceberg.format.metadata import Json
 from writers.iceberg.format.row_numbers import as_array
 
@@ -22,7 +24,13 @@ DELETED_PATH_ID = 2147483546
 _DELETED_ROW_ID = 2147483545
 _GROUP_ROWS_MAX = 1 << 17
 _GROUP_BYTES_MAX = 32 << 20
+# Below this, dictionaries cost more than they save, and the rows are worth keeping for the next commits.
+_SMALL_FILE_BYTES = 1 << 20
+_DICTIONARY_ROWS_MIN = 1000
+# As in Iceberg's own writers. Beyond these, only the key and the system columns have statistics in a manifest.
+_MEASURED_COLUMNS_MAX = 100
 _BOUND_BYTES_MAX = 128
+_PAGE_BYTES = 1 << 20
 _BOUND_FORMATS = {"BOOLEAN": "<?", "INT32": "<i", "INT64": "<q", "FLOAT": "<f", "DOUBLE": "<d"}
 # All that readers depend on, since Arrow's defaults change. Spark cannot read booleans in pages of version 2.
 _OPTIONS = {
@@ -42,38 +50,46 @@ _DICTIONARY_BYTES_MAX = 32 << 10
 
 @dataclass(frozen=True)
 class Encoded:
-    """`statistics` are fields of a manifest's `data_file`."""
+    """`statistics` are fields of a manifest's `data_file`. A small data file also has its `rows`, as stored."""
 
     content: pa.Buffer
     statistics: dict[str, Any]
+    rows: pa.Table | None = None
+
+
+class _Layout(NamedTuple):
+    """`measured` has the place, the field id and the type of each column that gets statistics."""
+
+    schema: pa.Schema
+    measured: list[tuple[int, int, pa.DataType]]
 
 
 def data_files(batches: Iterable[pa.RecordBatch], iceberg_schema: Json) -> Iterator[Encoded]:
-    fields = {field["name"]: field for field in iceberg_schema["fields"]}
+    fields = tuple((field["name"], field["id"], field["required"]) for field in iceberg_schema["fields"])
     groups = row_groups(pa.Table.from_batches([batch]) for batch in batches)
     for first in groups:
-        schema = pa.schema(
-            _stored_field(column.with_nullable(not fields[column.name]["required"]), fields[column.name]["id"])
-            for column in first.schema
-        )
-        sink, rows, footers = pa.BufferOutputStream(), 0, list[pq.FileMetaData]()
-        nans = Counter[int]()
+        layout = _layout(first.schema, fields)
+        sink, footers, rows, nans = pa.BufferOutputStream(), list[pq.FileMetaData](), 0, Counter[int]()
         with pq.ParquetWriter(
             sink,
-            schema,
-            use_dictionary=True,
+            layout.schema,
+            use_dictionary=len(first) >= _DICTIONARY_ROWS_MIN,
             dictionary_pagesize_limit=_DICTIONARY_BYTES_MAX,
             write_statistics=True,
+            # A page ends only between two of these batches.
+            write_batch_size=max(min(_PAGE_BYTES * len(first) // max(_size_bytes(first), 1), 1024), 1),
             metadata_collector=footers,
             **_OPTIONS,
         ) as writer:
             for group in chain([first], groups):
-                writer.write_table(pa.Table.from_arrays(group.columns, schema=schema))
+                writer.write_table(stored := pa.Table.from_arrays(group.columns, schema=layout.schema))
                 rows += len(group)
-                nans.update(_nan_counts(group, schema))
+                nans.update(_nan_counts(stored, layout))
                 if rows >= FILE_ROWS_MAX or sink.tell() >= FILE_BYTES_MAX:
                     break
-        yield Encoded(sink.getvalue(), _statistics(footers[0], schema) | {"nan_value_counts": dict(nans)})
+        statistics = _statistics(footers[0], layout) | {"nan_value_counts": dict(nans)}
+        is_small = rows == len(stored) and stored.get_total_buffer_size() <= _SMALL_FILE_BYTES
+        yield Encoded(sink.getvalue(), statistics, stored if is_small else None)
 
 
 def delete_file(data_location: str, rows: BitMap) -> Encoded:
@@ -118,7 +134,7 @@ def row_groups(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
     rows = size_bytes = 0
     for piece in pieces:
         held.append(piece)
-        rows, size_bytes = rows + len(piece), size_bytes + piece.nbytes
+        rows, size_bytes = rows + len(piece), size_bytes + _size_bytes(piece)
         if rows >= _GROUP_ROWS_MAX or size_bytes >= _GROUP_BYTES_MAX:
             yield pa.concat_tables(held)
             held, rows, size_bytes = [], 0, 0
@@ -126,30 +142,48 @@ def row_groups(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
         yield pa.concat_tables(held)
 
 
+def _size_bytes(rows: pa.Table) -> int:
+    """The exact count is slow for many columns. The quick one takes in the whole of a buffer that is shared."""
+    at_most: int = rows.get_total_buffer_size()
+    return at_most if at_most <= _SMALL_FILE_BYTES else rows.nbytes
+
+
+@lru_cache(32)
+def _layout(schema: pa.Schema, fields: tuple[tuple[str, int, bool], ...]) -> _Layout:
+    """`fields` are the name and the id of each, and whether it is required."""
+    by_name = {name: (field_id, is_required) for name, field_id, is_required in fields}
+    stored, measured = [], []
+    for place, column in enumerate(schema):
+        field_id, is_required = by_name[column.name]
+        stored.append(_stored_field(column.with_nullable(not is_required), field_id))
+        if place < _MEASURED_COLUMNS_MAX or is_required or column.name in (SYNCED, DELETED):
+            measured.append((place, field_id, column.type))
+    return _Layout(pa.schema(stored), measured)
+
+
 def _stored_field(field: pa.Field, field_id: int) -> pa.Field:
     field = field.with_type(pa.int32()) if field.type == pa.int16() else field
     return field.with_metadata({FIELD_ID: str(field_id)})
 
 
-def _nan_counts(rows: pa.Table, schema: pa.Schema) -> dict[int, int]:
+def _nan_counts(rows: pa.Table, layout: _Layout) -> dict[int, int]:
     """Bounds leave NaN out, so without these an engine's DELETE would take a whole file for matching."""
     return {
-        int(field.metadata[FIELD_ID]): pc.is_nan(rows.column(place)).combine_chunks().true_count
-        for place, field in enumerate(schema)
-        if pa.types.is_floating(field.type)
+        field_id: sum(chunk.true_count for chunk in pc.is_nan(rows.column(place)).chunks)
+        for place, field_id, arrow_type in layout.measured
+        if pa.types.is_floating(arrow_type)
     }
 
 
-def _statistics(footer: pq.FileMetaData, schema: pa.Schema) -> dict[str, Any]:
+def _statistics(footer: pq.FileMetaData, layout: _Layout) -> dict[str, Any]:
     groups = [footer.row_group(place) for place in range(footer.num_row_groups)]
     counts, nulls, lower, upper = {}, {}, {}, {}
-    for place, field in enumerate(schema):
-        field_id = int(field.metadata[FIELD_ID])
+    for place, field_id, arrow_type in layout.measured:
         parts = [group.column(place).statistics for group in groups]
         counts[field_id] = footer.num_rows
         if all(part is not None for part in parts):
             nulls[field_id] = sum(part.null_count for part in parts)
-            if bounds := _bounds([part for part in parts if part.num_values], field.type):
+            if bounds := _bounds([part for part in parts if part.num_values], arrow_type):
                 lower[field_id], upper[field_id] = bounds
     return {
         "record_count": footer.num_rows,
@@ -165,6 +199,8 @@ def _bounds(parts: list[pq.Statistics], arrow_type: pa.DataType) -> tuple[bytes,
     if not parts or not all(part.has_min_max for part in parts):
         return None
     ends = [end for part in parts for end in (part.min_raw, part.max_raw)]
+    if b"" in ends[1::2]:  # Older versions of Arrow give this for a maximum that was too long to be kept.
+        return None
     encode: Callable[[Any], bytes] = bytes
     if pa.types.is_decimal(arrow_type):
         ends = [int.from_bytes(end, "big", signed=True) if isinstance(end, bytes) else end for end in ends]

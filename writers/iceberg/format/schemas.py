@@ -40,7 +40,7 @@ def refuse(table: TableName, cause: str, advice: str = "Drop or rename that tabl
     raise Unloadable(f"cannot merge into table {table}: {cause}. {advice}.")
 
 
-def shape_of(table: TableName, metadata: Metadata) -> Shape:
+def check_layout(table: TableName, metadata: Metadata) -> None:
     """Raises `Unloadable` for a table that we cannot merge into."""
     if (version := metadata.json["format-version"]) != 2:
         refuse(table, f"it has Iceberg format {version}, and oplog writes format 2")
@@ -48,6 +48,15 @@ def shape_of(table: TableName, metadata: Metadata) -> Shape:
         refuse(
             table, "it is partitioned", "Remove its partitioning, and rewrite its files, with the engine that set it"
         )
+
+
+def source_of_shape(metadata: Metadata) -> object:
+    """All that `shape_of` depends on."""
+    return metadata.schema, metadata.properties.get(_NOTES_PROPERTY)
+
+
+def shape_of(table: TableName, metadata: Metadata) -> Shape:
+    """Raises `Unloadable` for a table with a column that no connector could fill."""
     notes = msgspec.json.decode(metadata.properties.get(_NOTES_PROPERTY, "{}"), type=_Notes)
     columns, names = {}, {}
     for field in metadata.schema["fields"]:
@@ -68,6 +77,13 @@ def field_ids(metadata: Metadata) -> dict[str, int]:
 
 def first_schema(shape: Shape) -> Json:
     return _schema(shape, {}, 0) | {"schema-id": 0}
+
+
+def has_shape(metadata: Metadata, stored: Shape, shape: Shape) -> bool:
+    """A quick way to know that `reshaping` has nothing to do, given the stored shape."""
+    required = {field["name"] for field in metadata.schema["fields"] if field["required"]}
+    is_same = stored == shape and list(stored.columns) == list(shape.columns)
+    return is_same and required == set(shape.key) and _NOTES_PROPERTY in metadata.properties
 
 
 def reshaping(table: TableName, metadata: Metadata, shape: Shape) -> list[Json]:
@@ -117,7 +133,7 @@ def _are_alike(first: Json, second: Json) -> bool:
         fields = [(field["id"], field["name"], field["required"], _logical_type(field)) for field in schema["fields"]]
         return fields, set(schema.get("identifier-field-ids") or ())
 
-    return essence(first) == essence(second)
+    return len(first["fields"]) == len(second["fields"]) and essence(first) == essence(second)
 
 
 def _is_promotion(old: ColumnType | None, new: ColumnType) -> bool:

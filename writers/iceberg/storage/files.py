@@ -56,18 +56,22 @@ class Storage:
             self._unsynced_folders.add(folder)
             self._writes.append(self._threads.submit(self.disk.write_new, Path(path), _chunks(content)))
         if len(content) > _IN_BACKGROUND_BYTES_MAX:
-            self.flush()
+            self.finish_writes()
+
+    def finish_writes(self) -> None:
+        """The files can then be read. Their names are not durable yet."""
+        writes, self._writes = self._writes, []
+        _finish(writes)
 
     def flush(self) -> None:
-        writes, folders = self._writes, self._unsynced_folders
-        self._writes, self._unsynced_folders = [], set()
-        _finish(writes)
-        # Only now, since a sync of a folder covers only the files that are in it by then.
-        _finish([self._threads.submit(self.disk.sync_folder, folder) for folder in folders])
+        # The files come first, since a sync of a folder covers only those that are in it by then.
+        self.finish_writes()
+        folders, self._unsynced_folders = self._unsynced_folders, set()
+        _finish([self._threads.submit(self.disk.sync_folder, folder) for folder in folders if folder.is_dir()])
 
     def delete(self, locations: Iterable[str]) -> None:
         with suppress(OSError):  # Whoever flushes next is not to hear of a file that nobody wants.
-            self.flush()
+            self.finish_writes()
         _finish([self._threads.submit(self._delete, *place) for place in list(map(self.resolve, locations))])
 
     def listed(self, folder: str) -> list[Listed]:

@@ -10,6 +10,8 @@ import pyarrow as pa
 
 KEPT_BYTES_MAX = 2 << 30
 _IN_MEMORY_BYTES_MAX = 64 << 20
+# Larger rows are few to a row group, so decoding wastes little, and keeping them would only fill the memory.
+_ROW_BYTES_MAX = 16 << 10
 
 
 class Cache:
@@ -22,7 +24,7 @@ class Cache:
     def keep(self, table: pa.Table) -> pa.Table | None:
         """A copy in one piece, which counts against the limit for as long as it is held. None if there is no room."""
         size_bytes = table.nbytes
-        if self._kept_bytes + size_bytes > KEPT_BYTES_MAX:
+        if self._kept_bytes + size_bytes > KEPT_BYTES_MAX or size_bytes > _ROW_BYTES_MAX * len(table):
             return None
         kept = table.combine_chunks()
         if self._kept_bytes + size_bytes > _IN_MEMORY_BYTES_MAX:
@@ -30,6 +32,14 @@ class Cache:
                 kept = self._mapped(kept)
             except OSError:
                 return None
+        return self._counted(kept, size_bytes)
+
+    def keep_in_memory(self, table: pa.Table) -> pa.Table | None:
+        """For what is cheap to read again, and so not worth a file."""
+        size_bytes = table.get_total_buffer_size()
+        return None if self._kept_bytes + size_bytes > _IN_MEMORY_BYTES_MAX else self._counted(table, size_bytes)
+
+    def _counted(self, kept: pa.Table, size_bytes: int) -> pa.Table:
         self._kept_bytes += size_bytes
         weakref.finalize(kept, self._forget, size_bytes)
         return kept

@@ -31,8 +31,14 @@ class DataFile:
         self._storage = storage
         self._cache = cache
         self._mapped_ids = mapped_ids
+        self._written: pa.Table | None = None
         self._pieces: dict[Columns, dict[int, pa.Table | None]] = {}
         self._reads: Counter[Columns] = Counter()
+
+    def remember(self, rows: pa.Table, names: dict[int, str]) -> None:
+        """The rows that we have just written into it, and their columns' names by field id."""
+        if (kept := self._cache.keep_in_memory(rows)) is not None:
+            self._written, self._names, self._group_starts = kept, names, [0, len(kept)]
 
     def scan(self, columns: Columns, without: BitMap) -> Iterator[pa.Table]:
         """Its rows in order, a row group at a time."""
@@ -61,21 +67,23 @@ class DataFile:
                 continue
             if (piece := pieces.get(group)) is None:
                 piece = self._decode(group, columns)
-                if keeps:
+                if keeps and self._written is None:
                     pieces[group] = self._cache.keep(piece)
             if numbers is not None and last - first < end - start:
                 piece = piece.take(pc.subtract(numbers[first:last], pa.scalar(start, pa.uint32())))
             yield piece
 
     def _decode(self, group: int, columns: Columns) -> pa.Table:
-        names = [self._names[field_id] for field_id, _ in columns if field_id in self._names]
-        with self._storage.open(self.entry.location) as source:
-            stored = pq.ParquetFile(source, metadata=self._footer, pre_buffer=True).read_row_group(group, names)
-        count = self._footer.row_group(group).num_rows
+        if (stored := self._written) is None:
+            names = [self._names[field_id] for field_id, _ in columns if field_id in self._names]
+            with self._storage.open(self.entry.location) as source:
+                stored = pq.ParquetFile(source, metadata=self._footer, pre_buffer=True).read_row_group(group, names)
+        count = self._group_starts[group + 1] - self._group_starts[group]
         arrays = [
-            stored[self._names[field_id]].cast(field.type) if field_id in self._names else pa.nulls(count, field.type)
+            stored[self._names[field_id]] if field_id in self._names else pa.nulls(count, field.type)
             for field_id, field in columns
         ]
+        # This casts the columns whose type has widened.
         return pa.Table.from_arrays(arrays, schema=pa.schema(field for _, field in columns))
 
     @cached_property

@@ -42,7 +42,8 @@ class Draft:
 
     def put(self, change: TableChange, checkpoint: int) -> None:
         """Always makes a snapshot, even of no rows: a commit can require one to be current, but not a property."""
-        self._update(schemas.reshaping(change.table, self.table.metadata, change.shape), self.table.listed)
+        if not schemas.has_shape(self.table.metadata, self.table.shape, change.shape):
+            self._update(schemas.reshaping(change.table, self.table.metadata, change.shape), self.table.listed)
         snapshot = self.rows_snapshot = self._next_snapshot()
         if change.replaces_all:
             added, removed = list[FileEntry](), self.table.entries
@@ -56,7 +57,7 @@ class Draft:
     def compact(self, files: Sequence[DataFile]) -> None:
         """In a snapshot of its own, which tells readers of changes that no row has changed."""
         if files:
-            self.table.storage.flush()
+            self.table.storage.finish_writes()
             snapshot = self._next_snapshot()
             added = self._write_rows(self.table.scan(files, self.table.shape.arrow_schema), snapshot)
             removed = [*(file.entry for file in files), *self._needless_delete_files(files)]
@@ -112,6 +113,9 @@ class Draft:
         for encoded in parquet.data_files(batches, self.table.metadata.schema):
             location = self._write_parquet("", encoded)
             entries.append(FileEntry.new(DataFileContent.DATA, location, encoded, snapshot))
+            if encoded.rows is not None:
+                names = {field["id"]: field["name"] for field in self.table.metadata.schema["fields"]}
+                self.table.data_file(entries[-1]).remember(encoded.rows, names)
         return entries
 
     def _next_snapshot(self) -> Json:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -26,10 +26,14 @@ _MEMORY_LIMIT = "700MB"
 _SCANS_BEFORE_INDEXING = 2
 _INDEXED_ROWS_MIN = 8192
 _INDEXED_ROWS_A_KEY_MIN = 4
+_FEW_KEYS_MAX = 4096
 
 
 class Finder:
-    """Files are ruled out by their bounds, and rows by an index. One join on the keys then settles what is left."""
+    """Files are ruled out by their bounds, and rows by an index. One join on the keys then settles what is left.
+
+    A query costs some milliseconds, so a few keys are looked for in small files without one.
+    """
 
     def __init__(self, scratch: Path) -> None:
         self.cache = Cache(scratch)
@@ -40,8 +44,16 @@ class Finder:
     def find(self, files: Iterable[DataFile], key: Columns, bound_type: str, keys: Spool) -> dict[DataFile, BitMap]:
         """Deleted rows are found too. `key` has the types of `keys`, and `bound_type` is its first column's."""
         files = _within_bounds(list(files), key, bound_type, keys)
-        if not files:
-            return {}
+        found: dict[DataFile, BitMap] = {}
+        if len(keys) <= _FEW_KEYS_MAX and not any(pa.types.is_floating(field.type) for _, field in key):
+            small = [file for file in files if 0 < file.row_count < _INDEXED_ROWS_MIN]
+            suspects = _with_each_part_of_a_key(small, key, keys)
+            found = suspects if len(key) == 1 else {}
+            settled = set(small) if len(key) == 1 else set(small) - suspects.keys()
+            files = [file for file in files if file not in settled]
+        return found | self._join(files, key, keys) if files else found
+
+    def _join(self, files: list[DataFile], key: Columns, keys: Spool) -> dict[DataFile, BitMap]:
         names, width = [field.name for _, field in key], len(key)
         is_indexed = [self._index(file, key, len(keys)) is not None for file in files]
         hashes = self._hashes(keys, names) if any(is_indexed) else None
@@ -109,6 +121,20 @@ class Finder:
     @cached_property
     def _connection(self) -> sql.Connection:
         return sql.connect(self._scratch, _MEMORY_LIMIT)
+
+
+def _with_each_part_of_a_key(files: list[DataFile], key: Columns, keys: Spool) -> dict[DataFile, BitMap]:
+    """The rows in which each column has a value that some key has there. For a key of one column, that is exact."""
+    if not files:
+        return {}
+    wanted = [pa.concat_arrays([batch[field.name] for batch in keys]) for _, field in key]
+    found = {}
+    for file in files:
+        stored = pa.concat_tables(file.take(key, None))
+        matches = reduce(pc.and_, (pc.is_in(*pair) for pair in zip(stored.columns, wanted, strict=True)))
+        if rows := as_bitmap(pc.indices_nonzero(matches.combine_chunks())):
+            found[file] = rows
+    return found
 
 
 def _within_bounds(files: list[DataFile], key: Columns, bound_type: str, keys: Spool) -> list[DataFile]:

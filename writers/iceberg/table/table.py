@@ -32,6 +32,9 @@ class Known:
     data_files: dict[str, DataFile] = field(default_factory=dict)
     deleted_rows: dict[str, dict[str, BitMap]] = field(default_factory=dict)
 
+    # The last one that was worked out, after what it was worked out from.
+    shape: tuple[object, Shape] | None = None
+
     def keep_only(self, live: Sequence[Manifest]) -> None:
         locations = {entry.location for manifest in live for entry in manifest.entries}
         self.manifests = {manifest.listing.manifest_path: manifest for manifest in live}
@@ -53,7 +56,11 @@ class Table:
     @cached_property
     def shape(self) -> Shape:
         """Raises `Unloadable` unless we can merge into the table."""
-        shape, snapshot = schemas.shape_of(self.name, self.metadata), self.metadata.snapshot
+        schemas.check_layout(self.name, self.metadata)
+        source, snapshot = schemas.source_of_shape(self.metadata), self.metadata.snapshot
+        if self.known.shape is None or self.known.shape[0] != source:
+            self.known.shape = source, schemas.shape_of(self.name, self.metadata)
+        shape = self.known.shape[1]
         if snapshot and not ENGINE.items() <= (snapshot.get("summary") or {}).items():
             self._check_what_others_wrote(shape)
         return shape
@@ -85,11 +92,13 @@ class Table:
     def data_files(self) -> list[DataFile]:
         """Oldest first."""
         entries = sorted((entry for entry in self.entries if entry.is_data), key=lambda entry: entry.sequence_number)
+        return [self.data_file(entry) for entry in entries]
+
+    def data_file(self, entry: FileEntry) -> DataFile:
         known = self.known.data_files
-        for entry in entries:
-            if entry.location not in known:
-                known[entry.location] = DataFile(entry, self.storage, self.finder.cache, self._mapped_ids)
-        return [known[entry.location] for entry in entries]
+        if entry.location not in known:
+            known[entry.location] = DataFile(entry, self.storage, self.finder.cache, self._mapped_ids)
+        return known[entry.location]
 
     @cached_property
     def delete_files(self) -> dict[str, list[FileEntry]]:

@@ -22,7 +22,7 @@ def rewrite(catalog: Catalog, view: View, table: Table, files: Sequence[DataFile
     draft = Draft(table)
     with draft.discarding_on_failure():
         draft.compact(files)
-        table.storage.flush()
+        table.storage.finish_writes()
     catalog.expect_commit(table.name)
     try:
         view.follow(draft.table, catalog.commit(draft.as_commit(*updates)))
