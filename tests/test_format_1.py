@@ -1,9 +1,10 @@
-"""A project that format version 1 wrote. Every later release must open, replay and continue it.
+"""Projects that format version 1 wrote. Every later release must open, replay and continue them.
 
-The archive is never written again: a release that changes a format adds one of its own beside it.
+The archives are never written again: a release that changes a format adds one of its own beside it.
 """
 
-import tarfile
+import os
+import shutil
 from datetime import datetime, timezone
 from decimal import Decimal
 from pathlib import Path
@@ -11,21 +12,33 @@ from pathlib import Path
 import pytest
 
 from oplog import api
+from state.lock import Lock
+from tests.support.archives import unpacked
 from tests.support.cli import oplog
 from tests.support.destinations import comparable, values
 from tests.support.engine import warehouse
 from writers.duckdb.destination import DuckDBFile
+from writers.iceberg.destination import LocalIceberg
 
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     """Three runs: a plain one; a sealed one with a checkpoint set aside; a sealed one that was killed, and waits."""
-    with tarfile.open(Path(__file__).with_name("format_1.tar.xz")) as archive:
-        for member in archive:
-            (tmp_path / member.name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / member.name).write_bytes(archive.extractfile(member).read())
-    monkeypatch.setenv("OPLOG_KEY_FILE", str(tmp_path / "test.key"))
-    return tmp_path
+    return unpacked("format_1.tar.xz", tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def lake_project(monkeypatch):
+    """Sealed. Two runs into a lake that was thrown away with the state; two into a new one; one of another account."""
+    if os.name == "nt":
+        pytest.skip("the lake's paths are those of a POSIX system")
+    folder = Path("/tmp/oplog-format-1")  # Iceberg's paths are absolute, so a lake opens only where it was written.
+    lock = Lock(folder.with_suffix(".lock"))
+    assert lock.acquire(wait_seconds=200)
+    shutil.rmtree(folder, ignore_errors=True)
+    yield unpacked("format_1_lake.tar.xz", folder, monkeypatch)
+    shutil.rmtree(folder)
+    lock.release()
 
 
 def test_it_opens(project):
@@ -53,3 +66,36 @@ def test_it_continues(project):
     # The killed run's deferred truncate is finished, and its state is where the connector starts.
     assert values(warehouse(project)) == {5: "waiting", 6: "from step 3"}
     assert len(comparable(warehouse(project))["tester.loose"][2]) == 1
+
+
+def test_it_rewinds_and_prunes(project):
+    oplog(project, "debug")
+    expected = comparable(warehouse(project), with_synced=True)
+    api.rewind(1, project=project)
+    assert api.verify(project=project, against=project / "files/warehouse.db").sound
+    api.rewind(6, project=project)
+    api.prune(project=project)
+    api.replay(project / "copy.db", project=project, quiet=True)
+    assert comparable(DuckDBFile(str(project / "copy.db")), with_synced=True) == expected
+
+
+def test_a_fresh_start_and_another_account_are_lines_of_their_own(lake_project):
+    def rows(**options):
+        return api.sql("select v from t order by id", project=lake_project, **options)["v"].to_pylist()
+
+    assert [rows(at=2), rows(state_file="files/state.json"), rows()] == [
+        ["old 1", "old 2"],
+        ["new 1", "new 2"],
+        ["b 1"],
+    ]
+    for destination in (f"iceberg:{lake_project / 'lake'}", lake_project / "b.db"):
+        assert api.verify(project=lake_project, against=destination).sound
+
+
+def test_a_lake_goes_on_with_its_uploads_and_none_of_the_other_accounts_rows(lake_project):
+    lake = LocalIceberg(str((lake_project / "lake").resolve()))
+    oplog(lake_project, "run", "--to", "iceberg:lake")
+    assert values(lake) == {1: "new 1", 2: "new 2", 3: "new 3"}
+    assert api.verify(project=lake_project, against=lake.label).sound
+    api.rewind(3, project=lake_project)
+    assert values(lake) == {1: "new 1"} and [path.name for path in (lake_project / "lake").rglob("*.txt")] == ["1.txt"]

@@ -34,6 +34,8 @@ def replay(as_json: bool, **settings: Any) -> None:
         replayed = api.replay(**settings)
         did = f"Replayed {counted(replayed.checkpoints, 'checkpoint')} ({counted(replayed.rows, 'row')})"
         headline = did if replayed.checkpoints else "Nothing to replay"
+        if replayed.rebuilt and not replayed.checkpoints:
+            headline = f"Rebuilt {', '.join(replayed.rebuilt)}"
         if replayed.moved_from is not None:
             headline = f"Moved from checkpoint {replayed.moved_from}"
         show(replayed, [f"{headline}: {replayed.destination} is at checkpoint {replayed.last}.", replayed.where])

@@ -9,7 +9,7 @@ from oplog.log.cipher import key_from_environment
 from oplog.masking import Mask
 from oplog.model import PathText, State
 from oplog.run.console import Console
-from oplog.run.destinations import catalog_from, destination_from
+from oplog.run.destinations import catalog_from, destination_from, url_to_offer
 from oplog.run.inputs import checked_configuration, checked_state, naming_named, project_configuration, project_state
 from oplog.run.isolation import their_packages
 from oplog.run.project_settings import ProjectSettings, project_settings
@@ -87,10 +87,11 @@ def launch(
 
 
 def destination_file_named(to: PathText | Mapping[str, Any] | None) -> str:
-    """The destination file to name in a command that a message offers, or nothing if the destination has none."""
+    """What a command that a message offers should give to `--to`, if the destination's label will not do."""
     if isinstance(to, Mapping):
         return "destination.json"
-    return "" if to is None or "://" in os.fspath(to) or not os.path.isfile(to) else os.fspath(to)
+    text = os.fspath(to or "")
+    return url_to_offer(text) or (text if "://" not in text and os.path.isfile(text) else "")
 
 
 class _InItsOwnPackages:

@@ -162,8 +162,10 @@ class Run:
                 "it does "
                 "not send again as deleted, and those too."
             )
+            self._loader.on_reply = lambda reply: None  # It is ended, with nothing to say, if the answer is no.
             if not settings.approve_resync(warning):
                 raise OplogError(f"{warning} Nothing was changed. To re-sync all the same, add `--yes`.")
+            self._loader.on_reply = self._news.hear
         return answer
 
     def _ask(self, request: Start | Declared) -> Ready | Failed:

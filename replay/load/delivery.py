@@ -62,6 +62,7 @@ class Delivery:
         self.missing = MissingTables(log, self.reached, contents, self.note, self.loader.names)
         self.loader.is_missing = lambda table: table in self.missing
         self.is_resync = False
+        self.rebuilt: list[TableName] = []
         self._is_local = destination.local_path is not None
         self._writer = writer
         self._options = replace(options, default_schema=writer.default_schema)
@@ -228,6 +229,7 @@ class Delivery:
             if table in tables:
                 self._writer.put_file(table, path, (chunk.payload() for chunk in chunks))
         self.missing.settle(set(tables))
+        self.rebuilt += tables
 
     def _rebuilt(self, number: int, is_wanted: Callable[[TableName], bool]) -> list[TableChange]:
         included, stored = self._options.is_included, self._writer.contents().tables

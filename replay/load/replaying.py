@@ -42,6 +42,7 @@ class Replayed(msgspec.Struct):
     rows: int
     where: str
     moved_from: int | None = None
+    rebuilt: list[str] = []  # The tables that had been dropped or rolled back.
 
 
 @dataclass(frozen=True)
@@ -146,6 +147,7 @@ class Replay:
                 narrator.tell(commit)
             narrator.flush()
             delivery.restore(None)
+            replayed.rebuilt += map(str, delivery.rebuilt)
             is_final = self._settings.until is not None or self._settings.moves
             delivery.keep_note(passed=self._log.ledger.position.number if is_final else 0)
             replayed.where = writer.where(list(delivery.loader.written) or sorted(writer.contents().tables))

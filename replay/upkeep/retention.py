@@ -220,8 +220,18 @@ def _move_start(log: Log, plan: PrunePlan, base: Callable[[], Iterable[bytes]]) 
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-        # On a full disk the segments have to go first. With an empty start file, the log begins at whichever is left.
         disk.remove(partial)
+        room_bytes = (
+            shutil.disk_usage(log.folder).free
+            + plan.size_bytes
+            + sum(old.stat().st_size for old in log.folder.glob(f"*{format.BASE_SUFFIX}"))
+        )
+        if plan.keeps_base and sum(map(len, base())) > room_bytes:
+            raise OplogError(
+                f"{log.folder} has no room for a base, even once the segments are gone. Nothing was pruned. Use "
+                "`--no-base`."
+            ) from None
+        # On a full disk the segments have to go first. With an empty start file, the log begins at whichever is left.
         with closing(disk.open(start)) as file:
             file.truncate(0)
         disk.sync_folder(log.folder)

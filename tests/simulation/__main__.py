@@ -1,11 +1,13 @@
-"""The long simulation: python -m tests.simulation [faults] [damage] [kills]"""
+"""The long simulation: python -m tests.simulation [faults] [rewinds] [damage] [kills]"""
 
 import sys
 from collections import Counter
+from itertools import product
 
 from tests.postgres import server
 from tests.simulation.damage import check_every_byte
 from tests.simulation.faults import scenarios
+from tests.simulation.going_back import ACTIONS, going_back
 from tests.simulation.kills import check_kills
 
 SEEDS = range(8)
@@ -18,6 +20,12 @@ def faults():
         scenario.check()
         counts[scenario.fault] += 1
     print(f"{counts.total()} fault scenarios hold: {dict(counts)}", flush=True)
+
+
+def rewinds():
+    for action, in_the_lake in product(ACTIONS, (False, True)):
+        count = len([scenario.check() for scenario in going_back(action, in_the_lake)])
+        print(f"{count} fault scenarios hold for {action}, in {'Iceberg' if in_the_lake else 'DuckDB'}", flush=True)
 
 
 def damage():
@@ -38,6 +46,6 @@ def kills():
         print(f"{projects * each} kills hold in PostgreSQL: {dict(counts)}", flush=True)
 
 
-for part in (faults, damage, kills):
+for part in (faults, rewinds, damage, kills):
     if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
         part()

@@ -1,7 +1,9 @@
 """A disk that fails on request, and that knows what a power cut could leave of each file."""
 
 import errno
+import threading
 from dataclasses import dataclass, field
+from functools import wraps
 
 from oplog.disk import Disk, File
 
@@ -10,6 +12,15 @@ FAULTS = ("error", "full", "kill", "power cut")
 
 class Died(BaseException):
     """The process is gone: this step and every later one raise."""
+
+
+def one_at_a_time(method):
+    @wraps(method)
+    def locked(self, *arguments):
+        with self.lock:
+            return method(self, *arguments)
+
+    return locked
 
 
 @dataclass(eq=False)
@@ -27,6 +38,7 @@ class FaultyDisk(Disk):
 
     def __init__(self, rng):
         self.rng = rng
+        self.lock = threading.RLock()  # The Iceberg writer writes its files from several threads.
         self._names, self._durable_names, self._unsynced_names = {}, {}, []
         self.arm(None, None)
 
@@ -44,23 +56,29 @@ class FaultyDisk(Disk):
         if self.fault == "full" and self.steps >= self.at_step and needs_space:
             raise OSError(errno.ENOSPC, "No space left on device")
 
+    @one_at_a_time
     def open(self, path):
         self.step(needs_space=not path.exists())
         if path not in self._names:
             self._rebind({path: Inode()})
         return FaultyFile(self, path, self._names[path])
 
+    @one_at_a_time
     def rename(self, source, target):
         self.step()
         super().rename(source, target)
         self._rebind({target: self._names[source], source: None})
 
+    @one_at_a_time
     def remove(self, path):
         if path.exists():
             self.step()
             super().remove(path)
             self._rebind({path: None})
+            if self.fault == "full" and self.steps > self.at_step and path.suffix == ".segment":
+                self.fault = None  # That made room.
 
+    @one_at_a_time
     def sync_folder(self, folder):
         self.step()
         for change in [change for change in self._unsynced_names if next(iter(change)).parent == folder]:
@@ -73,7 +91,7 @@ class FaultyDisk(Disk):
             if self.rng.random() < 0.5:
                 self._durable_names |= change
         for path in self._names:
-            path.unlink()
+            path.unlink(missing_ok=True)
         self._names = {path: inode for path, inode in self._durable_names.items() if inode}
         self._durable_names, self._unsynced_names = dict(self._names), []
         for path, inode in self._names.items():
@@ -83,6 +101,7 @@ class FaultyDisk(Disk):
                     if self.rng.random() < 0.6:
                         inode.apply(offset + start, data and data[start:end])
             inode.unsynced = []
+            path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(inode.durable)
         self._names = {path: Inode(bytearray(inode.durable)) for path, inode in self._names.items()}
         self._durable_names = dict(self._names)
@@ -95,8 +114,9 @@ class FaultyDisk(Disk):
 class FaultyFile(File):
     def __init__(self, disk, path, inode):
         super().__init__(path)
-        self._disk, self._inode = disk, inode
+        self._disk, self._inode, self.lock, self.path = disk, inode, disk.lock, path
 
+    @one_at_a_time
     def write(self, offset, data):
         was_dead = self._disk.is_dead
         try:
@@ -109,11 +129,13 @@ class FaultyFile(File):
                 super().write(offset, data)
                 self._inode.unsynced.append((offset, data))
 
+    @one_at_a_time
     def truncate(self, size):
         self._disk.step()
         super().truncate(size)
         self._inode.unsynced.append((size, None))
 
+    @one_at_a_time
     def sync(self):
         try:
             self._disk.step(needs_space=True)

@@ -2,7 +2,7 @@
 
 import random
 import tempfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
@@ -41,6 +41,21 @@ class WatchedWriter:
         return getattr(self._writer, name)
 
 
+@contextmanager
+def watching(disk, commits):
+    """The commits of every destination that is opened on this disk are steps that can fail."""
+
+    def watched(kind):
+        def open_writer(destination, log_id, scratch, on_disk=None, *, open_plainly=kind.open, **options):
+            writer = open_plainly(destination, log_id, scratch, on_disk, **options)
+            return WatchedWriter(writer, disk, commits) if on_disk is disk else writer
+
+        return patch.object(kind, "open", open_writer)
+
+    with watched(DuckDBFile), watched(LocalIceberg):
+        yield
+
+
 @dataclass
 class AcknowledgingSink:
     """Notes each checkpoint that returns, and swallows errors as many connectors do."""
@@ -71,16 +86,9 @@ class Scenario:
     def check(self):
         """Returns how many steps the story took."""
 
-        def watched(kind):
-            def open_writer(*arguments, open_plainly=kind.open, **options):
-                return WatchedWriter(open_plainly(*arguments, **options), self._disk, self._commits)
-
-            return patch.object(kind, "open", open_writer)
-
         with (
             tempfile.TemporaryDirectory() as self._folder,
-            watched(DuckDBFile),
-            watched(LocalIceberg),
+            watching(self._disk, self._commits),
             patch.object(appender, "SEGMENT_FRAMES", 8),
         ):
             expected, steps = self._play()

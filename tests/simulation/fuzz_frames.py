@@ -64,7 +64,8 @@ def main(folder):
             log = Log(real.folder, disk)
             check_frames(log)
             list(Cursor(log, 1, with_tail=True, checks_payloads=True))
-            list(Checkpoints(log, 0))
+            list(Checkpoints(log, 1, with_unfinished=True))
+            log.lines.line(log.lines.head())
 
     atheris.Setup(sys.argv, read_everything)
     atheris.Fuzz()

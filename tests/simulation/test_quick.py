@@ -6,11 +6,13 @@ from unittest.mock import patch
 
 import pytest
 
+from oplog.errors import OplogError
 from oplog.log.appender import Appender
 from oplog.model import Position
 from tests.simulation.damage import check_every_byte
 from tests.simulation.disk import FaultyFile
 from tests.simulation.faults import scenarios
+from tests.simulation.going_back import ACTIONS, going_back
 from tests.simulation.kills import check_kills
 from writers.duckdb.writer import DuckDBWriter
 
@@ -18,6 +20,22 @@ from writers.duckdb.writer import DuckDBWriter
 @pytest.mark.parametrize(("seed", "every"), [(0, 17), (5, 17), (7, 43)])
 def test_faults_lose_no_checkpoint_and_apply_none_twice(seed, every):
     assert len([scenario.check() for scenario in scenarios(seed, every)]) > 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("in_the_lake", [False, True], ids=["duckdb", "iceberg"])
+@pytest.mark.parametrize("action", ACTIONS)
+def test_a_rewind_a_move_or_a_prune_happens_whole_or_not_at_all(action, in_the_lake):
+    assert len([scenario.check() for scenario in going_back(action, in_the_lake, every=29)]) >= 4
+
+
+@pytest.mark.slow
+def test_it_fails_if_a_lakes_files_are_not_synced(monkeypatch):
+    sync = FaultyFile.sync
+    monkeypatch.setattr(FaultyFile, "sync", lambda file: None if file.path.suffix == ".parquet" else sync(file))
+    with pytest.raises((AssertionError, OplogError)):
+        for scenario in going_back("rewind", in_the_lake=True, every=7):
+            scenario.check()
 
 
 @pytest.mark.parametrize("is_sealed", [False, True], ids=["plain", "sealed"])
