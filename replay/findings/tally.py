@@ -18,8 +18,7 @@ MESSAGES = {
     "merged_names": "different spellings became one name",
     "keyless_table": "has no primary key, so a changed row is added beside the old one",
     "widened_to_text": "values of different types made it a text column",
-    "declared_type_unfit": "did not take its declared type, which does not fit these values; correct them, and replay "
-    "with --current-schema",
+    "declared_type_unfit": "did not take its new declared type, which does not fit these earlier values",
     "retyped_from_stored": "changed type, and the log lacks what was emitted, so the stored values were converted; "
     "--resync fetches them again",
     "retyped_from_log": "changed type, and holds what was emitted; Fivetran converts what it stored, and would differ "
