@@ -9,7 +9,7 @@ from typing import Protocol
 import pyarrow.compute as pc
 
 from oplog.log.checkpoints import LoggedCheckpoint
-from oplog.model import DELETED, Declaration, SourceTable, TableName
+from oplog.model import DELETED, SourceTable, TableName
 from replay.fold.blocks import read_blocks
 from replay.fold.grouping import GroupedTable
 from replay.fold.merge import has_repeated_keys, merge, patched_keys
@@ -19,7 +19,7 @@ from replay.fold.staging import Staging
 from replay.fold.stored import StoredRows, Truncation, check_new_key, with_deleted
 from replay.fold.survey import Survey
 from replay.fold.workspace import Workspace
-from replay.rules.declared import declared_tables
+from replay.rules.declared import RunDeclarations
 from replay.rules.names import Names, refuse_case_twins
 from writers.protocol import Contents, Shape, TableChange, Writer
 from writers.spool import Spool
@@ -38,13 +38,13 @@ class TableMissing(Exception):
 
 @dataclass(frozen=True)
 class Target:
-    """The destination as the fold sees it. `declarations` are the logged ones, unless later ones stand in for them."""
+    """The destination as the fold sees it."""
 
     writer: Writer
     contents: Contents
     names: Names
     is_included: Callable[[TableName], bool]
-    declarations: Sequence[Declaration]
+    declarations: RunDeclarations
     past: Past
     is_missing: Callable[[TableName], bool] = lambda table: False
 
@@ -68,11 +68,8 @@ class Fold:
         self._target = target
         self._workspace = workspace
         self._observer = observer
-        logged = group[0].opening.declarations
-        declarations = target.declarations
-        self._logged_types = {declaration.table: declaration.columns for declaration in logged}
-        self._types = {declaration.table: declaration.columns for declaration in declarations}
-        self._declared = declared_tables(declarations, target.names)
+        self._logged_types, self._types = target.declarations.logged_types, target.declarations.types
+        self._declared = target.declarations.tables
         self._table_names: dict[SourceTable, TableName] = {}
         self._surveys: dict[TableName, Survey] = {}
         self._stored: dict[TableName, StoredRows] = {}
@@ -132,7 +129,8 @@ class Fold:
 
     def _shapes(self, truncated: Iterable[TableName]) -> dict[TableName, Shape]:
         target, given = self._target, self._group[0].shapes
-        for table in (*self._declared, *given, *(table for table in truncated if table in target.contents.tables)):
+        declared = () if target.declarations.are_committed else self._declared
+        for table in (*declared, *given, *(table for table in truncated if table in target.contents.tables)):
             if self._is_wanted(table, self._group[-1].number):
                 self._survey(table)
         shapes, numbers = {}, [checkpoint.number for checkpoint in self._group]

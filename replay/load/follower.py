@@ -9,7 +9,7 @@ from oplog.errors import Held, LogDamaged, OplogError, Unavailable, Unloadable
 from oplog.log.checkpoints import LoggedCheckpoint
 from oplog.log.cipher import Key
 from oplog.log.reader import Log
-from oplog.log.records import Finding, Opening
+from oplog.log.records import Finding
 from oplog.model import Declaration, Naming
 from replay.choices import choose_naming
 from replay.findings.inspector import Inspector
@@ -22,7 +22,6 @@ from replay.load.offers import RESYNC
 from replay.load.reading import Undeliverable
 from replay.load.resuming import Resumption
 from replay.load.states import settle_states
-from replay.rules.declared import declared_tables
 from state.project import Project
 from state.state_file import StateFile
 from writers.protocol import Contents, Writer
@@ -62,7 +61,6 @@ class Follower:
         self._has_begun = False
         self._is_following = False  # The destination is at the run's parent, or past it.
         self._end = 0  # The log's last checkpoint before the run.
-        self._opening: Opening | None = None
         self._unsettled: LoggedCheckpoint | None = None
 
     def start(self) -> Ready:
@@ -102,7 +100,7 @@ class Follower:
         self._settle()
         for commit in delivery.load():
             self.commits += 1
-            self._opening, self._unsettled = commit.checkpoints[-1].opening, commit.checkpoints[-1]
+            self._unsettled = commit.checkpoints[-1]
             self._settle()
             self._narrator.tell(commit)
             self._send(Committed(commit.number, commit.rows, self._findings()))
@@ -239,9 +237,9 @@ class Follower:
 
     def _findings(self) -> list[Finding]:
         loader = self._delivery.loader if self._delivery else None
-        if not (loader and loader.inspector and self._opening):
+        if not (loader and loader.inspector):
             return []
-        return loader.inspector.findings(declared_tables(self._opening.declarations, loader.names))
+        return loader.inspector.findings(loader.declarations.tables)
 
     def _close(self) -> None:
         if self._delivery:

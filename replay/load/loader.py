@@ -19,6 +19,7 @@ from replay.fold.grouping import ShapeChanges
 from replay.fold.workspace import Workspace
 from replay.load.past import LoggedPast
 from replay.load.reading import declarations_for
+from replay.rules.declared import RunDeclarations
 from replay.rules.names import Names
 from writers.protocol import ChangeSet, Shape, TableChange, Writer
 
@@ -64,6 +65,8 @@ class Loader:
         self.is_midway = False  # Some of the next checkpoint's tables have it already.
         self.is_missing: Callable[[TableName], bool] = lambda table: False
         self.adopted: frozenset[TableName] = frozenset()  # For the next commit to record.
+        self.declarations = RunDeclarations((), (), self.names)  # Those of the last group that was folded.
+        self._declared_by: object = None
         self._writer = writer
         self._options = options
         self._past = LoggedPast(log, options.redeclarations, self.names)
@@ -77,6 +80,7 @@ class Loader:
         """What to load next. Iterating over them again must go on from where it stopped."""
         self._checkpoints = checkpoints
         self._waiting.clear()
+        self._declared_by = None
 
     def load(self) -> Iterator[Commit]:
         """After an error, calling it again goes on from where it was."""
@@ -139,12 +143,12 @@ class Loader:
         if contents.position != self.shown:
             return self._already_committed(contents.position)
         group, options = self._next_group(), self._options
-        declarations = declarations_for(group[0], options.redeclarations, self.names)
-        target = Target(
-            self._writer, contents, self.names, options.is_included, declarations, self._past, self.is_missing
-        )
         inspector = Inspector() if self.inspector else None
         try:
+            declarations = self._declarations_for(group[0])
+            target = Target(
+                self._writer, contents, self.names, options.is_included, declarations, self._past, self.is_missing
+            )
             fold = Fold(group, target, self._workspace, inspector)
             changes = fold.changes()
             self._writer.check_files([(table, path) for table, path, _ in self._files(group)])
@@ -158,6 +162,7 @@ class Loader:
                 raise
             self._group_size = (len(group) + 7) // 8
             return None
+        declarations.are_committed = True
         # After a split, groups grow back by steps, so that a run of widenings is not read over and over.
         self._group_size = min(self._group_size * 4, _GROUP_CHECKPOINTS_MAX)
         columns = max((len(change.shape.columns) for change in changes), default=0)
@@ -196,6 +201,13 @@ class Loader:
                 break
             group.append(checkpoint)
         return group
+
+    def _declarations_for(self, checkpoint: LoggedCheckpoint) -> RunDeclarations:
+        standing = declarations_for(checkpoint, self._options.redeclarations, self.names)
+        if self._declared_by != (checkpoint.opening, standing):
+            self.declarations = RunDeclarations(checkpoint.opening.declarations, standing, self.names)
+            self._declared_by = checkpoint.opening, standing
+        return self.declarations
 
     def _files(self, group: Sequence[LoggedCheckpoint]) -> Iterator[tuple[TableName, str, Iterator[bytes]]]:
         for checkpoint in group if self._options.places_files else ():

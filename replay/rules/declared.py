@@ -1,6 +1,6 @@
 """A run's declarations, under a destination's names."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from oplog.errors import Unloadable
@@ -16,6 +16,17 @@ class DeclaredTable:
     source: SourceTable
     key: tuple[str, ...]
     columns: dict[str, ColumnType]
+
+
+class RunDeclarations:
+    """Worked out once for all of a run's commits. `standing` are the `logged` ones, unless later ones stand in."""
+
+    def __init__(self, logged: Iterable[Declaration], standing: Sequence[Declaration], names: Names) -> None:
+        self.logged_types = {declaration.table: declaration.columns for declaration in logged}
+        self.types = {declaration.table: declaration.columns for declaration in standing}
+        self.tables = declared_tables(standing, names)
+        # After one commit, a declared table changes only with its own operations.
+        self.are_committed = False
 
 
 def declared_tables(declarations: Iterable[Declaration], names: Names) -> dict[TableName, DeclaredTable]:
