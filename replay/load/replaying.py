@@ -17,6 +17,7 @@ from oplog.log.records import Redeclared
 from oplog.model import Declaration, Naming, TableName
 from replay.choices import choose_checkpoint, choose_naming, choose_table, logged_naming, source_tables
 from replay.load.amending import amend
+from replay.load.announcing import describe_line
 from replay.load.delivery import Delivery
 from replay.load.known import label_of
 from replay.load.loader import LoadOptions
@@ -24,7 +25,7 @@ from replay.load.messages import Say
 from replay.load.narration import Narrator
 from replay.load.offers import RESYNC, Offers
 from replay.load.reading import Undeliverable, redeclarations_on
-from replay.load.resuming import CURRENT_SCHEMA, describe_line, relation_of
+from replay.load.resuming import CURRENT_SCHEMA, relation_of
 from replay.load.retry import with_last_waits
 from replay.rules.names import Names
 from state.scratch import scratch_folder

@@ -4,25 +4,21 @@ import dataclasses
 import json
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import NoReturn
-
-from msgspec.structs import replace
 
 from oplog.errors import OplogError
 from oplog.log.base import saved_at
-from oplog.log.lines import MIDWAY, Flag, Line, Lines
+from oplog.log.lines import Flag, Line, Lines
 from oplog.log.records import DeferredTruncate
 from oplog.model import Position
-from oplog.words import checkpoint_range, listed
+from oplog.words import listed
+from replay.load.announcing import Situation, announce
 from replay.load.decision import Decision, Facts, PositionKind, Relation, decide
 from replay.load.delivery import Delivery, Move, NotRebuiltUnasked
 from replay.load.loader import Commit
 from replay.load.messages import Ready, Say, Start
-from replay.load.offers import RESYNC
 from replay.load.reading import Undeliverable, check_whole, is_pruned
 from replay.load.states import (
     StatePlace,
-    last_equal_by_file,
     last_place,
     pending_truncates,
     place_of,
@@ -45,16 +41,6 @@ def relation_of(lines: Lines, destination: Line, wanted: Line) -> Relation:
     return "another line" if lacking.changes_rows or lines.is_taken_back(surplus) else "holds"
 
 
-def describe_line(lines: Lines, number: int) -> str:
-    span = lines.span_of(number)
-    if span is None:
-        return "no checkpoint"
-    if lines.is_set_aside(number):
-        return f"checkpoint {number}, which has since been set aside"
-    origin = f", of {span.state_file}" if span.state_file else ""
-    return f"checkpoint {number} (line {lines.numbered()[span.first]}{origin})"
-
-
 class Resumption:
     """While a viewer holds the destination, `is_held` makes it decide from the notes alone, and load nothing."""
 
@@ -69,8 +55,6 @@ class Resumption:
         self._label = delivery.label
         self._file = StateFile(project, request.state_file, delivery.log.id)
         self._given = None if request.given_state is None else json.loads(request.given_state)
-        is_the_default = self._lines.last_state_file == request.state_file
-        self._offers = replace(request.offers, state_file="" if is_the_default else request.state_file)
         self._reached = delivery.reached
         self._move: Move | None = None
         self._refusal = ""
@@ -84,7 +68,7 @@ class Resumption:
         place = place_of(self._log, self._file, self._given, here)
         there = self._lines.line(place.number if place.kind in ("placed", "empty") else 0)
         decision = decide(self._facts(place, here, there))
-        self._announce(decision, place, there.without(here))
+        announce(decision, Situation(self._request, self._delivery, self._reached, place, self._refusal), self._say)
         if decision in (Decision.CATCH_UP, Decision.MOVE):
             self._go_to(place.number, show)
         return self._ready(place)
@@ -183,87 +167,6 @@ class Resumption:
             check_whole(self._log, there)
             self._move = None if self._is_held else self._delivery.plan_move(there.last)
 
-    def _announce(self, decision: Decision, place: StatePlace, lacking: Line) -> None:
-        """Says what follows, or raises the stop."""
-        label, name, offers, lines = self._label, self._request.state_file, self._offers, self._lines
-        lack = f"{label} lacks {checkpoint_range(lacking.first, lacking.last)}"
-        two_lines = (
-            f"{label} {f'is at {describe_line(lines, self._reached)}' if self._reached else 'has no checkpoint'}, and "
-            "the state is at "
-            f"{describe_line(lines, place.number)}"
-        )
-        until = () if place.number == lines.head(name) else ("--until", place.number)
-        match decision:
-            case Decision.GO_ON:
-                return
-            case Decision.GO_ON_FROM_A_NEW_STATE:
-                self._say("WARNING", f"no checkpoint has saved this state, so {label} gets only what comes after it")
-            case Decision.GO_ON_MISSING_DELETES:
-                self._say(
-                    "WARNING", f"{lack}, and the state is empty, so their deletes are missed. To get them, {RESYNC}."
-                )
-            case Decision.CATCH_UP if lacking.changes_rows:
-                self._say("INFO", f"{lack}, which the state has passed: catching it up from the log")
-                if lines.line(place.number).midway_start and not self._reached:
-                    self._say("WARNING", MIDWAY)
-            case Decision.CATCH_UP:
-                return
-            case Decision.MOVE:
-                self._say("INFO", f"{two_lines}: moving it there. What it held is still in the log.")
-            case Decision.STOP_UNREADABLE:
-                table, cause = min(
-                    item
-                    for item in self._delivery.contents.unreadable.items()
-                    if self._delivery.missing.was_there(item[0])
-                )
-                _stop(
-                    f"table {table} of {label} cannot be read, so its position is not known: {cause.rstrip('.')}",
-                    "mend that",
-                )
-            case Decision.STOP_NOT_IN_THE_LOG:
-                what, number = (
-                    (name, place.number)
-                    if self._position == "placed"
-                    else (label, self._delivery.contents.position.number)
-                )
-                _stop(
-                    f"{what} is at a checkpoint {number} which is not in this log; the log was restored, or the "
-                    "project was copied",
-                    f"go back to what this log has with {offers.rewind(lines.head(name))}, or {RESYNC}. Either keeps "
-                    "the destination's rows",
-                )
-            case Decision.STOP_PARTIAL:
-                _stop(
-                    f"{label} was filled by `oplog replay` with {self._delivery.contents.replay_options}, so a sync "
-                    "cannot go on from it",
-                    "use another destination",
-                )
-            case Decision.STOP_AMBIGUOUS:
-                span = lines.span_of(place.number)
-                assert span
-                equal = last_equal_by_file(lines, span.state_digest_of(place.number))
-                replay = self._request.offers.replay
-                copies = (
-                    f"{replay('--until', number, '--move')} if it is a copy of {file}" for file, number in equal.items()
-                )
-                _stop(
-                    f"this state was saved only for {listed(equal)}, so it may be a copy, or another account's own",
-                    f"fill the destination with {', or '.join(copies)}; or else {RESYNC}",
-                )
-            case Decision.STOP_UNPUBLISHED:
-                _stop(
-                    f"{lack}, which the state has passed, and they are not published unasked",
-                    f"publish them with {offers.replay(*until)}, or {RESYNC}",
-                )
-            case Decision.STOP_ANOTHER_LINE:
-                _stop(
-                    f"{two_lines}, which is on another line",
-                    f"check that they belong together and replace its rows with {offers.replay(*until, '--move')}, or "
-                    "name another state or destination",
-                )
-            case Decision.STOP_UNDELIVERABLE:
-                _stop(f"{two_lines}, and the log cannot take it there: {self._refusal}", RESYNC)
-
     def _ready(self, place: StatePlace) -> Ready:
         file, end = self._file, self._log.ledger.position.number
         pending = self._pending_truncates(place)
@@ -328,7 +231,3 @@ class Resumption:
                 "WARNING", f"the state was replaced, so the deferred truncate of {tables} that it had begun is dropped"
             )
         return []
-
-
-def _stop(cause: str, next_step: str) -> NoReturn:
-    raise OplogError(f"{cause}. Nothing was changed. To go on, {next_step}.")
