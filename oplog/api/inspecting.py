@@ -81,15 +81,8 @@ def report(
     opened, name = _timeline_at(project, log, state_file)
     if path.is_relative_to(opened.log.folder) or (path.exists() and path.suffix.lower() in (".json", ".db", ".py")):
         raise OplogError(f"the report would overwrite {path}. Name an .html file.")
-    run = opened.run(None, name)
-    page = render_report(
-        opened,
-        run,
-        explain_run(opened.log, project_of(opened.log), run, opened.mask),
-        head=opened.log.lines.head(name),
-        cache=cache_for(opened.log, project, log),
-        with_values=values,
-    )
+    cache = cache_for(opened.log, project, log)
+    page = render_report(opened, name, project=project_of(opened.log), cache=cache, with_values=values)
     data = page.encode(errors="backslashreplace")
     if path.exists() and not path.is_file():  # Such as a terminal, which must not be replaced.
         path.write_bytes(data)

@@ -29,7 +29,7 @@ def timeline_lines(entries: Iterable[RunSummary | Amendment]) -> Iterator[str]:
             line = f"  line {entry.line}" if entry.line else ""
             yield f"{entry.kind}  {time_text(entry.time)}  {amendment_text(entry)}{line}"
     if entry is None:
-        yield "The log holds no run."
+        yield "The log holds no run. `oplog status` says whether any were pruned."
 
 
 def run_lines(run: RunSummary) -> Iterator[str]:

@@ -54,10 +54,9 @@ class Tally:
         return iter(sorted(self._findings.values(), key=lambda finding: list(MESSAGES).index(finding.kind)))
 
 
-def finding_lines(findings: Sequence[Finding], most: int, *, with_examples: bool = True) -> Iterator[str]:
+def finding_lines(findings: Sequence[Finding], most: int) -> Iterator[str]:
     for finding in findings[:most]:
         place = ".".join(filter(None, (finding.table, finding.column))) or "state"
-        example = f"; example: {finding.example}" if with_examples else ""
-        yield f"{place}: {finding.message} (count {finding.count:,}{example})"
+        yield f"{place}: {finding.message} (count {finding.count:,}; example: {finding.example})"
     if len(findings) > most:
         yield f"and {len(findings) - most} more, in `oplog explain --json`"

@@ -104,7 +104,7 @@ def explain_run(log: Log, project: Project | None, run: RunSummary, mask: Mask) 
         set_aside=progress.set_aside,
         never_applied=counts,
         last_operations=last_operations,
-        warnings=run.warnings,
+        warnings=list(map(mask, run.warnings)),
         refused_calls=run.refused_calls,
         findings=run.findings,
         next_run=next_run,

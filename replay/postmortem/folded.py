@@ -9,6 +9,7 @@ from uuid import uuid4
 import duckdb
 
 from oplog import __version__
+from oplog.errors import OplogError
 from oplog.log.lines import Line
 from oplog.log.reader import Log
 from oplog.model import TableName
@@ -113,12 +114,17 @@ def _bring_forward(
     # The fold is slow to import, and a query that the cache answers does without it.
     from replay.load.loader import LoadOptions
     from replay.load.narration import describe_reshaping
+    from replay.load.reading import Undeliverable
     from replay.load.scratch import ScratchTables
 
     with closing(ScratchTables(log, path.parent)) as tables:
         if path.exists():
             path.rename(tables.path)
-        tables.fold(number, LoadOptions(logged_naming(log, number), is_included=is_included), after=after)
+        try:
+            tables.fold(number, LoadOptions(logged_naming(log, number), is_included=is_included), after=after)
+        except Undeliverable as error:
+            cause = f"the tables at checkpoint {number} cannot be rebuilt: {error}"
+            raise OplogError(f"{cause}. `oplog log` lists the checkpoints that there are.") from None
         tables.writer.close()
         tables.path.rename(path)
     return [

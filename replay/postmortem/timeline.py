@@ -101,18 +101,23 @@ class Timeline:
         return heapq.merge(self._runs(from_run), amendments, key=place)
 
     def run(self, number: int | None, state_file: str | None) -> RunSummary:
-        """By default the last run, or the last one with this state file."""
-        last = self.log.last_run
-        if number is None:
-            own = (span.run for span in self.log.lines.spans if span.state_file == state_file)
-            number = last if state_file is None else max(own)
-        if 0 < number <= last and (found := next(self._runs(number), None)) and found.run == number:
+        """As `find`, but it raises if the log lacks the run."""
+        if found := self.find(number, state_file):
             return found
-        if first := next(self._runs(1), None):
-            valid = f"The runs are {first.run} to {last}"
-        else:
-            valid = "It holds no run, since they were pruned" if last else "It holds no run"
-        raise OplogError(f"there is no run {number or 1} in the log. {valid}.")
+        last, first = self.log.last_run, next(self._runs(1), None)
+        wanted = self._last_run(state_file) if number is None else number
+        cause = (
+            f"run {wanted} was pruned from the log"
+            if 0 < wanted <= last
+            else f"there is no run {wanted or 1} in the log"
+        )
+        raise OplogError(f"{cause}. {f'The runs are {first.run} to {last}' if first else 'It holds no run'}.")
+
+    def find(self, number: int | None, state_file: str | None) -> RunSummary | None:
+        """By default the last run, or the last one with this state file."""
+        number = self._last_run(state_file) if number is None else number
+        found = next(self._runs(number), None) if 0 < number <= self.log.last_run else None
+        return found if found and found.run == number else None
 
     def checkpoints_of(self, run: int) -> Iterator[CheckpointSummary]:
         """Whether a state changed is told from the exact one, since a secret may be all that did."""
@@ -138,6 +143,11 @@ class Timeline:
                 set_aside=outcome == "set aside",
                 taken_back=outcome == "taken back",
             )
+
+    def _last_run(self, state_file: str | None) -> int:
+        if state_file is None:
+            return self.log.last_run
+        return max(span.run for span in self.log.lines.spans if span.state_file == state_file)
 
     def _runs(self, from_run: int) -> Iterator[RunSummary]:
         log = self.log

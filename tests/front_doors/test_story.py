@@ -122,6 +122,24 @@ def test_lines_are_shown_only_when_there_are_several(tmp_path):
     assert outcomes == ["applied", "taken back", "taken back", "taken back", "applied"]
 
 
+def test_a_log_that_is_all_base_still_answers(tmp_path):
+    def change(sink, state):
+        sink.update("t", {"id": 1, "v": "new"})
+
+    sync(pages(2), tmp_path)
+    api.prune(project=tmp_path)
+    page = api.report(tmp_path / "report.html", project=tmp_path).read_text(encoding="utf-8")
+    assert "was pruned" in page and "2 rows" in page
+    assert "run 1 was pruned" in ask(tmp_path, "explain", status=1)
+    sync(Script(change), tmp_path)
+    events = api.history("t", {"id": 1}, project=tmp_path)
+    assert [(event.run, event.effect) for event in events] == [(None, "inserted"), (2, "changed")]
+    assert events[1].changes["v"].before == "page 1"
+    assert api.diff("run:1", "run:2", tables=["t"], project=tmp_path).tables[0].columns == {"v": 1}
+    assert "which the log has pruned" in ask(tmp_path, "diff", 1, 3, status=1)
+    assert [operation.run for operation in api.open_log(project=tmp_path)] == [2]
+
+
 def test_memory_does_not_grow_with_the_number_of_states(tmp_path, monkeypatch):
     def calls(sink, state):
         for n in range(60):

@@ -5,14 +5,15 @@ from importlib.resources import files
 
 from oplog.words import checkpoint_range, time_text
 from replay.postmortem.cache import Cache
-from replay.postmortem.explanation import Explanation
+from replay.postmortem.explanation import Explanation, explain_run
 from replay.postmortem.messages import ERROR_LEVELS
 from replay.postmortem.report.charts import throughput_chart
 from replay.postmortem.report.markup import Html, code, facts, quiet, section, table, tag
 from replay.postmortem.report.runs import runs_sections
 from replay.postmortem.report.tables import tables_at
-from replay.postmortem.timeline import RunSummary, Timeline
+from replay.postmortem.timeline import Timeline
 from replay.postmortem.wording import code_text, counts_text, headline, json_text, place_text, troubles_text
+from state.project import Project
 
 _MESSAGES_OF_EACH_KIND_MAX = 20
 _VALUE_CHARACTERS_MAX = 2000
@@ -22,24 +23,30 @@ _HEAD = """<!doctype html><html lang="en"><head><meta charset="utf-8">
 
 
 def render_report(
-    timeline: Timeline, run: RunSummary, explanation: Explanation, *, head: int, cache: Cache | None, with_values: bool
+    timeline: Timeline, state_file: str | None, *, project: Project | None, cache: Cache | None, with_values: bool
 ) -> str:
     """Without values it has no rows, no states, and no text that the connector logged or raised."""
-    story = _Story(explanation, with_values)
+    log, head = timeline.log, timeline.log.lines.head(state_file)
+    body: list[str] = []
+    if run := timeline.find(None, state_file):
+        explanation = explain_run(log, project, run, timeline.mask)
+        title, story = headline(explanation), _Story(explanation, with_values)
+        body += [
+            story.header(),
+            section("What went wrong", story.error()),
+            section("What was kept", story.kept()),
+            section("What the connector logged", story.messages()),
+            section("Findings", [story.findings()]),
+            section("What comes next", story.next_run()),
+            section(f"Throughput of run {run.run}", [throughput_chart(run)]),
+            *runs_sections(timeline, run.run, with_values),
+        ]
+    else:
+        title = "The last run was pruned from the log." if log.last_run else "The log holds no run."
+        body.append(tag("h1", title))
+    body.append(section(f"Tables at checkpoint {head}", tables_at(log, head, cache, with_values)))
     style = files(__package__).joinpath("style.css").read_text(encoding="utf-8")
-    body = [
-        story.header(),
-        section("What went wrong", story.error()),
-        section("What was kept", story.kept()),
-        section("What the connector logged", story.messages()),
-        section("Findings", [story.findings()]),
-        section("What comes next", story.next_run()),
-        section(f"Throughput of run {run.run}", [throughput_chart(run)]),
-        *runs_sections(timeline, run.run, with_values),
-        section(f"Tables at checkpoint {head}", tables_at(timeline.log, head, cache, with_values)),
-    ]
-    title = tag("title", f"oplog: {headline(explanation)}")
-    return f"{_HEAD}\n{title}<style>{style}</style></head>\n{tag('body', *body)}</html>\n"
+    return f"{_HEAD}\n{tag('title', f'oplog: {title}')}<style>{style}</style></head>\n{tag('body', *body)}</html>\n"
 
 
 class _Story:

@@ -20,7 +20,7 @@ def tables_at(log: Log, head: int, cache: Cache | None, with_values: bool) -> It
         try:
             folded = fold_tables(log, head, None, scratch, cache)
         except OplogError as error:
-            yield quiet(f"The tables cannot be rebuilt from this log{f': {error}' if with_values else '.'}")
+            yield quiet(f"Error: {error}" if with_values else "The tables cannot be rebuilt from this log.")
             return
         with reading(folded, scratch) as tables:
             for name in sorted(tables.names):
