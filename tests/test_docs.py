@@ -22,19 +22,31 @@ def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", (DOCS / page).read_text(encoding="utf-8"), re.S | re.M)
 
 
-def test_the_guide_to_a_failed_sync(tmp_path):
-    project = shutil.copytree(ROOT / "examples/broken", tmp_path / "broken", ignore=shutil.ignore_patterns("files"))
-    for language, text in blocks("failed-sync.md"):
+def follow(page, example, folder):
+    """Runs the guide's commands in a copy of the example, makes its edits, and finds each line that it shows."""
+    project = shutil.copytree(ROOT / "examples" / example, folder / example, ignore=shutil.ignore_patterns("files"))
+    for language, text in blocks(page):
         if language == "diff":
-            old, new = (line[1:] for line in text.splitlines())
-            (project / "connector.py").write_text((project / "connector.py").read_text().replace(old, new))
+            old, new = ("".join(re.findall(rf"^\{sign}(.*\n)", text, re.M)) for sign in "-+")
+            source = (project / "connector.py").read_text()
+            assert old in source
+            (project / "connector.py").write_text(source.replace(old, new))
             continue
         for command, *shown in map(str.splitlines, re.split(r"^\$ ", text, flags=re.M)[1:]):
             _, *arguments = shlex.split(command)
             output = oplog(project, *arguments, status=int("FAILED" in text))
             for line in shown:
                 assert re.search("^" + ".*".join(map(re.escape, line.split("..."))) + "$", output, re.M), output
-    assert len(comparable(warehouse(project))["tester.tickets"][2]) == 2550
+    return comparable(warehouse(project))
+
+
+def test_the_guide_to_a_failed_sync(tmp_path):
+    assert len(follow("failed-sync.md", "broken", tmp_path)["tester.tickets"][2]) == 2550
+
+
+def test_the_guide_to_the_daily_loop(tmp_path):
+    rows = follow("daily-loop.md", "people", tmp_path)["tester.people"][2]
+    assert sorted(row["email"] for row in rows.values()) == [f"{n}@example.com" for n in ("ada", "ben", "dee", "eli")]
 
 
 def test_the_python_examples(tmp_path):
