@@ -21,6 +21,8 @@ from oplog.log import cells
 from oplog.model import ColumnType, RowOperation, SourceTable
 
 SEQ = "seq"
+# True for a row with floats that release 0.1 logged. It took the key 1.0 for another than 1, and its logs fold so.
+OLD_FLOATS = "old_floats"
 
 # The body's form, whether it is compressed, the subject's length, and the body's length before compression.
 _HEADER = struct.Struct("<B?IQ")
@@ -86,6 +88,8 @@ def unpack(payload: bytes) -> PackedRows:
     table, operation = subject_of(payload)
     if payload[0] == _BARE_STREAM:
         batch = pa.ipc.open_stream(pa.py_buffer(payload)).read_next_batch().replace_schema_metadata()
+        if any(name.startswith("float:") for name in batch.schema.names):
+            batch = batch.append_column(OLD_FLOATS, batch[SEQ].is_valid())
         return PackedRows(table, operation, len(batch), batch.num_columns, batch.get_total_buffer_size(), batch)
     form, is_compressed, subject_bytes, body_bytes = _HEADER.unpack_from(payload)
     stored = memoryview(payload)[_HEADER.size + subject_bytes :]
@@ -119,6 +123,8 @@ def join(frames: Sequence[PackedRows]) -> dict[str, pa.Array]:
 
 def lane_type(kind: str) -> pa.DataType:
     """Besides the kinds of cell, a lane that came as Arrow may have a date, time or decimal type for its kind."""
+    if kind == OLD_FLOATS:
+        return pa.bool_()
     return cells.LANE_TYPES.get(kind) or arrow_type(ColumnType.parse(kind))
 
 

@@ -18,16 +18,11 @@ CELL_BYTES = 8
 ABSENT = object()
 
 
-class WholeFloat(float):
-    """A float with no fraction in an undeclared key, where it is the same key as its integer."""
-
-
 KIND_OF_CELL: dict[type, str] = {
     type(None): "null",
     bool: "bool",
     int: "int",
     float: "float",
-    WholeFloat: "whole",
     str: "text",
     bytes: "json",
     bytearray: "binary",

@@ -82,15 +82,15 @@ def _split(lanes: pa.RecordBatch, declaration: Declaration) -> Iterator[Batch]:
 
 
 def _lanes(name: str, values: Values, declaration: Declaration) -> dict[str, pa.Array]:
-    declared, is_key = declaration.columns.get(name), name in declaration.key
+    declared = declaration.columns.get(name)
     try:
         if isinstance(values, list):
-            return _lanes_by_checks(values, declared, is_key, is_nested=False)
+            return _lanes_by_checks(values, declared, is_nested=False)
         array = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
         _validate(array)
-        lanes = lanes_by_kernels(array, declared, is_key) if array.null_count < len(array) else {}
+        lanes = lanes_by_kernels(array, declared) if array.null_count < len(array) else {}
         if lanes is None:
-            return _lanes_by_checks(python_values(array), declared, is_key, is_nested=pa.types.is_nested(array.type))
+            return _lanes_by_checks(python_values(array), declared, is_nested=pa.types.is_nested(array.type))
         if array.null_count:
             lanes["null"] = pc.if_else(is_null := array.is_null(), is_null, pa.nulls(len(array), pa.bool_()))
         return lanes
@@ -108,10 +108,8 @@ def _validate(array: pa.Array) -> None:
         raise ValueError(f"the Arrow data is not valid ({error}){advice}") from None
 
 
-def _lanes_by_checks(
-    values: list[Any], declared: ColumnType | None, is_key: bool, *, is_nested: bool
-) -> dict[str, pa.Array]:
-    check = rule_for(declared, is_key).check
+def _lanes_by_checks(values: list[Any], declared: ColumnType | None, *, is_nested: bool) -> dict[str, pa.Array]:
+    check = rule_for(declared).check
     if declared and declared.is_decimal:  # Only Fivetran's SDK needs a Decimal as text, and it has no `upsert_many`.
         values = [str(value) if type(value) is Decimal else value for value in values]
     elif is_nested and (declared is None or declared.name == "JSON"):

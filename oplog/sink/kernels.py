@@ -18,7 +18,7 @@ _FLOATS = (model.FLOAT, model.DOUBLE)
 _DAYS_IN_YEARS_1_TO_9999 = range(-719162, 2932897)
 
 
-def lanes_by_kernels(values: pa.Array, declared: ColumnType | None, is_key: bool) -> Lanes | None:
+def lanes_by_kernels(values: pa.Array, declared: ColumnType | None) -> Lanes | None:
     """The lanes of the values that are not null, of which there is at least one; or None, to leave them."""
     given, types = values.type, pa.types
     try:
@@ -27,7 +27,7 @@ def lanes_by_kernels(values: pa.Array, declared: ColumnType | None, is_key: bool
         if types.is_integer(given):
             return _integers(values.cast(pa.int64()), declared)
         if types.is_floating(given):
-            return _floats(values.cast(pa.float64()), declared, is_key)
+            return _floats(values.cast(pa.float64()), declared)
         if types.is_string(given) or types.is_large_string(given):
             return _texts(values.cast(pa.string()), declared)
         if types.is_binary(given) or types.is_large_binary(given) or types.is_fixed_size_binary(given):
@@ -53,15 +53,15 @@ def _integers(values: pa.Array, declared: ColumnType | None) -> Lanes | None:
     return {"text": values.cast(pa.string())} if declared == model.STRING or declared.is_decimal else None
 
 
-def _floats(values: pa.Array, declared: ColumnType | None, is_key: bool) -> Lanes | None:
-    if declared in _FLOATS or (declared is None and not is_key):
+def _floats(values: pa.Array, declared: ColumnType | None) -> Lanes | None:
+    if declared in _FLOATS or declared is None:
         return {"float": values}
-    if declared is not None and declared not in _INTEGERS:
+    if declared not in _INTEGERS:
         return None
     # Some processors turn 2^63 into the largest integer, and Arrow then sees no loss.
     if not (pc.max(pc.abs(values)).as_py() < 2**63 and pc.all(pc.equal(pc.floor(values), values)).as_py()):
         return None
-    return {"whole": values} if declared is None else _integers(values.cast(pa.int64()), declared)
+    return _integers(values.cast(pa.int64()), declared)
 
 
 def _texts(values: pa.Array, declared: ColumnType | None) -> Lanes | None:

@@ -7,7 +7,7 @@ import msgspec
 
 from oplog.log.cells import KINDS, tag_of
 from oplog.model import COLUMNS_MAX, ROW_BYTES_MAX, ColumnType, Declaration, RowOperation, SourceTable
-from oplog.sink.cells import CELL_BYTES, Cells, Head, WholeFloat
+from oplog.sink.cells import CELL_BYTES, Cells, Head
 from oplog.sink.json_text import ROW_TOO_LARGE
 from oplog.sink.mending import Mended, Mendings
 from oplog.sink.values import plain_text, rule_for
@@ -23,12 +23,12 @@ _BYTES_A_LANE = 0.5
 class Column:
     """A column's rule, and its tag for each kind of cell. They are slots because those are the fastest to read."""
 
-    __slots__ = ("binary", "bool", "check", "declared", "float", "int", "json", "null", "own_types", "text", "whole")
+    __slots__ = ("binary", "bool", "check", "declared", "float", "int", "json", "null", "own_types", "text")
 
-    def __init__(self, number: int, declared: ColumnType | None, is_key: bool) -> None:
+    def __init__(self, number: int, declared: ColumnType | None) -> None:
         self.declared = declared
-        self.check, self.own_types = rule_for(declared, is_key)
-        self.null, self.bool, self.int, self.float, self.whole, self.text, self.json, self.binary = (
+        self.check, self.own_types = rule_for(declared)
+        self.null, self.bool, self.int, self.float, self.text, self.json, self.binary = (
             tag_of(number, kind) for kind in KINDS
         )
 
@@ -61,8 +61,8 @@ class Layout:
         new_names = [name for name in given if name not in self.columns]
         if len(self.columns) + len(new_names) > COLUMNS_MAX:
             raise ValueError(f"table {self.table} would pass the limit of {COLUMNS_MAX:,} columns; use a JSON column")
-        types, key = self._declaration.columns, self._declaration.key
-        new = {name: Column(n, types.get(name), name in key) for n, name in enumerate(new_names, len(self.columns))}
+        types = self._declaration.columns
+        new = {name: Column(n, types.get(name)) for n, name in enumerate(new_names, len(self.columns))}
         taken = self.take_any(given, {name: new.get(name) or self.columns[name] for name in given})
         self.columns.update(new)
         self._lanes_bytes = int(_BYTES_A_LANE * len(self.columns))
@@ -100,8 +100,8 @@ class Layout:
                     tags.append(column.int if kind is int else column.bool)
                     integers.append(cell)
                     continue
-                elif kind is float or kind is WholeFloat:
-                    tags.append(column.float if kind is float else column.whole)
+                elif kind is float:
+                    tags.append(column.float)
                     floats.append(cell)
                     continue
                 elif cell is None:

@@ -19,7 +19,7 @@ from oplog.sink.cells import ABSENT, Cells, Head, rows_in
 from oplog.sink.layout import Layout
 
 # What stands in a lane's buffer where a row has no value.
-_FILLERS = {"bool": False, "int": 0, "float": 0.0, "whole": 0.0, "text": "", "json": b"", "binary": b""}
+_FILLERS = {"bool": False, "int": 0, "float": 0.0, "text": "", "json": b"", "binary": b""}
 
 
 class SortedRows(NamedTuple):

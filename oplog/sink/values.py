@@ -15,7 +15,7 @@ from uuid import UUID
 
 from oplog.model import ROW_BYTES_MAX, ColumnType
 from oplog.sink import objects
-from oplog.sink.cells import Cell, WholeFloat
+from oplog.sink.cells import Cell
 from oplog.sink.json_text import ROW_TOO_LARGE, json_text
 from oplog.sink.mending import Mended
 
@@ -49,10 +49,8 @@ _Sized = TypeVar("_Sized", bound=str | bytes | bytearray | memoryview)
 _TRUSTED_TEXT = frozenset({bool, int, date, datetime, UUID})
 
 
-def rule_for(declared: ColumnType | None, is_key: bool) -> Rule:
-    if declared is not None:
-        return _DECLARED[declared.name]
-    return _UNDECLARED_KEY if is_key else _UNDECLARED
+def rule_for(declared: ColumnType | None) -> Rule:
+    return _UNDECLARED if declared is None else _DECLARED[declared.name]
 
 
 def plain_text(value: str) -> str:
@@ -86,15 +84,9 @@ def _undeclared(value: Any) -> Cell | Mended:
         return data if isinstance(value, bytes) else Mended(data, value, value)
     if objects.is_array(value):
         return Mended(objects.array_as_json(value), value, value)
+    if objects.is_numpy_number(value) and (text := objects.text_of(value)):
+        return float(text) if value.dtype.kind == "f" else _undeclared(int(text))
     return Mended(bool(value), value, value) if objects.is_numpy_bool(value) else _string(value)
-
-
-def _undeclared_key(value: Any) -> Cell | Mended:
-    if not isinstance(value, float) and objects.is_numpy_number(value):
-        value = float(str(value)) if value.dtype.kind == "f" else int(value)
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
-        return WholeFloat(value)
-    return _undeclared(value)
 
 
 def _string(value: Any) -> Cell | Mended:
@@ -222,7 +214,6 @@ def _rule(check: Check, *own_types: type) -> Rule:
 
 
 _UNDECLARED = _rule(_undeclared, str, int, float, bool)
-_UNDECLARED_KEY = _rule(_undeclared_key, str, int, bool)
 _DECLARED = {
     "BOOLEAN": _rule(_boolean, bool),
     "SHORT": _rule(_integer(32)),

@@ -75,13 +75,13 @@ def name_block(
             continue
         column = columns.get(name) or columns.setdefault(name, Column())
         column.logged.setdefault(source, []).append(values)
-        if kind == "whole" and (name not in key or source in types):  # It is no longer in an undeclared key.
-            kind = "float"
-        if kind in ("float", "whole"):
+        if kind == "float":
             values = _without_nan(values, column, name in key)
         if kind != "null" and values.null_count < len(values):
             lane = Lane(source, kind, values, logged_types.get(source))
             column.lanes += [lane] if lane.declared == types.get(source) else retype(lane, types.get(source))
+    for name in columns.keys() & key:
+        columns[name].lanes = [part for lane in columns[name].lanes for part in _with_whole_floats_apart(lane, block)]
     for name, column in columns.items():
         if len(column.logged) > 1:
             _refuse_two_spellings_in_one_row(block, name, column)
@@ -108,6 +108,19 @@ def _without_nan(values: pa.Array, column: Column, is_key: bool) -> pa.Array:
         values = pc.if_else(is_nan, pa.scalar(None, values.type), values)
     # Adding zero turns -0.0 into 0.0: destinations disagree on whether they are one key.
     return pc.add(values, 0.0) if is_key else values
+
+
+def _with_whole_floats_apart(lane: Lane, block: Block) -> list[Lane]:
+    """In an undeclared key, a whole float is the same key as its integer. Such floats get the kind `whole`."""
+    if lane.kind != "float" or lane.declared:
+        return [lane]
+    values, nothing = lane.values, pa.scalar(None, pa.float64())
+    is_whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**63))
+    if block.old_floats is not None:
+        is_whole = pc.and_(is_whole, block.old_floats.is_null())
+    wholes = lane._replace(kind="whole", values=pc.if_else(is_whole, values, nothing))
+    others = lane._replace(values=pc.if_else(is_whole, nothing, values))
+    return [part for part in (wholes, others) if part.values.null_count < len(values)]
 
 
 def _refuse_two_spellings_in_one_row(block: Block, name: str, column: Column) -> None:

@@ -31,7 +31,7 @@ def checked(row, declaration):
     """Each column's kind of lane, and its value there."""
     cells = {}
     for name, value in row.items():
-        cell = None if value is None else rule_for(declaration.columns.get(name), name in declaration.key).check(value)
+        cell = None if value is None else rule_for(declaration.columns.get(name)).check(value)
         cell = cell.cell if isinstance(cell, Mended) else cell
         kind = KIND_OF_CELL[type(cell)]
         logged = (
@@ -81,16 +81,16 @@ def uniform_at_once(monkeypatch):
     monkeypatch.setattr(uniform, "UNIFORM_FROM_ROWS", 1)
 
 
-@pytest.mark.parametrize(("name", "kind"), [("key", None), *(("v", kind) for kind in TYPES)], ids=str)
-def test_every_value_after_uniform_rows_of_every_kind(name, kind):
-    taker = Taker({name: kind} if kind else {})
-    outcomes = [(outcome(checked, {name: value}, taker.declaration), value) for value in VALUES]
+@pytest.mark.parametrize("kind", TYPES, ids=str)
+def test_every_value_after_uniform_rows_of_every_kind(kind):
+    taker = Taker({"v": kind} if kind else {})
+    outcomes = [(outcome(checked, {"v": value}, taker.declaration), value) for value in VALUES]
     for sample in {next(iter(cells)): value for cells, value in outcomes if isinstance(cells, dict)}.values():
         taker.flush()
-        taker.take({"n": 1, name: sample})
+        taker.take({"n": 1, "v": sample})
         taker.flush()
         for value in VALUES:
-            taker.take({"n": 1, name: value})
+            taker.take({"n": 1, "v": value})
         taker.take({"n": 1})
     assert taker.uniform_rows
     taker.check_the_frames()

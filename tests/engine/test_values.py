@@ -13,7 +13,8 @@ import pyarrow as pa
 import pytest
 
 from oplog import api
-from oplog.sink import values as checks
+from oplog.log import lanes
+from oplog.log.lanes import encode_cells
 from tests.support.destinations import comparable
 from tests.support.engine import Script, emits, sync, warehouse
 
@@ -133,11 +134,25 @@ def test_a_whole_float_is_the_same_key_as_its_integer(checkpoints, expected, tmp
     assert keys_in(tmp_path) == expected
 
 
+def test_the_key_may_be_spelled_otherwise_or_declared_only_by_an_earlier_run(tmp_path):
+    sync(emits({"ID": 1, "v": 0}, {"ID": 1.0, "v": 1}, {"ID": 2, "v": 1}), tmp_path)
+    sync(emits({"id": 2.0, "v": 2}, tables=[]), tmp_path)
+    assert keys_in(tmp_path) == ("INT", {1: 1, 2: 2})
+
+
+def as_release_0_1_logged_them(table, operation, body):
+    batch = lanes.decode(encode_cells(table, operation, body).payload).batch
+    batch = batch.replace_schema_metadata({"table": table.name, "operation": operation})
+    payload = batch.schema.serialize().to_pybytes() + batch.serialize().to_pybytes()
+    return lanes.EncodedRows(operation, len(batch), len(payload), payload)
+
+
 def test_a_key_that_release_0_1_stored_as_floats_stays_so_and_matches_integers(tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:  # It logged a whole float as any other.
-        patch.setattr(checks, "_UNDECLARED_KEY", checks.rule_for(None, is_key=False))
+    with monkeypatch.context() as patch:
+        patch.setattr(lanes, "encode_cells", as_release_0_1_logged_them)
         sync(upserting([], [1.0, 2.0, 3.0]), tmp_path)
     sync(upserting([1.0, 2]), tmp_path)
     assert keys_in(tmp_path) == ("DOUBLE", {1: 0, 2: 0, 3: 1})
-    assert api.sql("select sum(id) as total from t", project=tmp_path).to_pylist() == [{"total": 6.0}]
-    assert [repr(operation.data["id"]) for operation in api.open_log(project=tmp_path)][-2:] == ["1.0", "2"]
+    assert api.prune(project=tmp_path, before=3)
+    replayed = api.sql("select id from t order by id", project=tmp_path)["id"]
+    assert (replayed.type, replayed.to_pylist()) == (pa.float64(), [1, 2, 3])
