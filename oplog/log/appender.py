@@ -62,6 +62,8 @@ class Appender:
                     self._recover(Log(folder, disk, key))
             self.ledger.opening = self.ledger.state = None
             self.lines.set_aside = self.ledger.set_aside
+            if is_idle and key:  # That segment is not sealed, and a short secret could be guessed from its hash.
+                self.ledger.secrets = []
             self.begin_segment(is_idle=is_idle)
         except BaseException:
             self.close()

@@ -240,9 +240,10 @@ class Lines(msgspec.Struct):
 
     def line(self, number: int) -> Line:
         parts = []
-        while span := self.span_of(number):
-            parts.append(Part(span, span.first, number))
-            number = span.parent
+        for span in reversed(self.spans):
+            if span.first <= number < span.first + len(span.flags):
+                parts.append(Part(span, span.first, number))
+                number = span.parent
         return Line(parts[::-1])
 
     def is_set_aside(self, number: int) -> bool:

@@ -17,7 +17,7 @@ from oplog.log.cipher import Key
 from oplog.log.format import Boundary, Kind
 from oplog.log.format_1 import Translator
 from oplog.log.index import Index, read_index, write_index
-from oplog.log.lines import Lines, Span
+from oplog.log.lines import DIGEST_BYTES, Flag, Lines, Span
 from oplog.log.records import Checkpoint, Ledger, Opening, Record, decode_record
 from oplog.log.segment import Frame, Place, Segment
 
@@ -279,7 +279,9 @@ def _fit(lines: Lines, ledger: Ledger, pruned_spans: list[Span]) -> None:
         lines.spans[-1].resize(last)
     elif known < last and not any(lost.first == known + 1 for lost in ledger.lost):
         lines.spans.append(Span("unknown", known + 1, 0, starts_empty=True))
-        lines.spans[-1].resize(last)
+        lines.spans[-1].resize(last - 1)
+        hash = bytes.fromhex(ledger.position.hash).ljust(DIGEST_BYTES, b"\0")
+        lines.spans[-1].add(hash, bytes(DIGEST_BYTES), Flag.CHANGES_ROWS)
 
 
 def segment_numbers(folder: Path) -> list[int]:

@@ -92,7 +92,8 @@ class LoaderProcess:
                     self._finished = reply
                     return
                 self._deliver(reply)
-        self._deliver(Failed(f"the loader's process ended early (exit status {self._process.wait()})", may_pass=True))
+        message = f"the loader's process ended early (exit status {self._process.wait()})"
+        self._deliver(Failed(message, may_pass=True, has_died=True))
 
     def _deliver(self, reply: Reply) -> None:
         if isinstance(reply, Ready | Failed) and not self._is_ready:

@@ -33,6 +33,7 @@ from oplog.sink.failure import Failure, interrupted_by
 from oplog.sink.source import Source
 from oplog.words import checkpoint_range
 from replay.findings.calls import CallWatcher
+from replay.load.known import label_of, read_note
 from replay.load.messages import Declared, Failed, Ready, Start
 from replay.load.offers import offers_for
 from replay.upkeep.retention import Limits, keep_a_reserve, retain
@@ -177,7 +178,7 @@ class Run:
         if isinstance(answer, Failed) and answer.set_aside_from is None:
             self._loader.finish()
             self._result.row = answer.row
-            raise _NotStarted(answer.message)
+            raise _NotStarted(self._with_a_way_on(answer).message)
         return answer
 
     def _call_source(self, ready: Ready, messages: Messages) -> tuple["Intake", BaseException | None]:
@@ -285,6 +286,7 @@ class Run:
             result.state = saved if saved is not None and result.counts.checkpoints else result.state
         result.signal = self._interrupts.signal
         own = intake.failure or (self._interrupts.failure if self._interrupts.count else None)
+        news.failed = news.failed and self._with_a_way_on(news.failed)
         failure, location = news.verdict(own, result.waiting), ""
         result.outcome = "succeeded" if not failure else "interrupted" if self._interrupts.count else failure.outcome
         if own and own.traceback and own is not failure:
@@ -307,6 +309,19 @@ class Run:
         self._appender.sync(settle=True)
         with suppress(OSError):  # The next command then reads this run's segments instead.
             self._appender.save_index()
+
+    def _with_a_way_on(self, failed: Failed) -> Failed:
+        """A checkpoint that kills the loader, as by taking all the memory, would do so at every run."""
+        if not failed.has_died:
+            return failed
+        settings = self._settings
+        log = Log(settings.project.log, settings.project.disk, settings.key)
+        note = read_note(log, label_of(settings.destination, log))
+        if note is None or not note.waiting(log.lines):
+            return failed
+        state_file = "" if log.lines.last_state_file == self._state_file else self._state_file
+        offers = offers_for(settings.destination, settings.project, state_file=state_file)
+        return Failed(f"{failed.message}. {offers.if_it_repeats(note.checkpoint)}")
 
     def _set_aside(self, failed: Failed) -> None:
         """The checkpoint's descendants go with it, also those of later runs from the same state file."""

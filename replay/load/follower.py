@@ -95,6 +95,8 @@ class Follower:
     def follow(self) -> None:
         """Loads every checkpoint that is durable by now."""
         self._has_begun = True
+        if not self._is_following and self._has_nothing_to_load():
+            return
         delivery = self._delivery if self._is_following else self._resume_after_viewer()
         assert delivery
         self._settle()
@@ -148,15 +150,19 @@ class Follower:
             return Failed(
                 f"{error}. Nothing is rebuilt there unasked. Bring it back with {offers.replay()}, or {RESYNC}."
             )
-        checkpoint = delivery.loader.next_waiting if delivery else None
-        if not (delivery and checkpoint) or isinstance(error, Held | LogDamaged):
+        if delivery is None or isinstance(error, Held | LogDamaged):
             return Failed(str(error), may_pass=self.may_pass(error))
-        rewind = f"go back to before it with {offers.rewind(delivery.reached)}"
-        if not isinstance(error, Unloadable):
-            message = (
-                f"{str(error).rstrip('.')}. If checkpoint {checkpoint.number} fails like this every time, {rewind}."
+        # The note lags if a checkpoint was committed, and its uploads could not be placed.
+        checkpoint, whole = delivery.loader.next_waiting, delivery.note.checkpoint if delivery.note else 0
+        if not (checkpoint and isinstance(error, Unloadable) and error.checkpoint):
+            is_stuck = checkpoint or (
+                isinstance(error, Unloadable | Unavailable | OSError) and whole < delivery.reached
             )
-            return Failed(message, may_pass=self.may_pass(error))
+            hint = offers.if_it_repeats(delivery.reached if checkpoint else whole)
+            return Failed(
+                f"{str(error).rstrip('.')}. {hint}" if is_stuck else str(error), may_pass=self.may_pass(error)
+            )
+        rewind = f"go back to before it with {offers.rewind(delivery.reached)}"
         note = StateFile(self._project, checkpoint.opening.state_file, delivery.log.id).note
         is_own = checkpoint.opening.destination == delivery.label and not delivery.loader.is_midway
         if is_own and note and checkpoint.number > note.passed:
@@ -195,6 +201,11 @@ class Follower:
         delivery.loader.inspector, delivery.loader.written = Inspector(), {}
         delivery.follow(after=self._end)
         self._is_following = True
+
+    def _has_nothing_to_load(self) -> bool:
+        assert self._delivery and self._ready
+        is_at_the_parent = self._delivery.reached == self._ready.parent
+        return is_at_the_parent and self._delivery.log.reopened().ledger.position.number == self._end
 
     def _resume_after_viewer(self) -> Delivery:
         """The run began on what the notes said of the destination. Now that it can be opened, that is checked."""

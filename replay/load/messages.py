@@ -71,6 +71,7 @@ class Failed(Struct, tag=True):
     row: str | None = None
     set_aside_from: int | None = None
     may_pass: bool = False
+    has_died: bool = False  # The loader's process is gone, and the run is the one that says so.
 
 
 class Finished(Struct, tag=True):

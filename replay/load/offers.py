@@ -23,6 +23,9 @@ class Offers(Struct, frozen=True):
     def rewind(self, number: int) -> str:
         return self._command("rewind", number)
 
+    def if_it_repeats(self, number: int) -> str:
+        return f"If loading fails like this every time, go back to before it with {self.rewind(number)}."
+
     def _command(self, *words: object) -> str:
         named = {"--state": self.state_file, "--project": self.project, "--log": self.log}
         options = (word for option, value in named.items() if value for word in (option, value))

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import msgspec
 
@@ -142,9 +142,11 @@ class Rewind:
         if not set(others) <= {self._name, ""}:
             return None
         plan.destination = delivery.label
-        delivery.finish_files()
         if not delivery.needs_a_move(target):
+            delivery.finish_files()
             return None
+        with suppress(OplogError, OSError):  # An upload that cannot be placed may be the very reason to go back.
+            delivery.finish_files()
         try:
             move = delivery.plan_move(target)
         except Undeliverable as error:

@@ -143,6 +143,14 @@ def test_a_damaged_base_is_found_and_repair_does_without_it(cut, tmp_path):
     assert api.prune(project=tmp_path).damaged == [moved_to] and not os.path.exists(moved_to)
 
 
+def test_a_project_goes_on_if_its_index_is_lost_after_a_prune(tmp_path):
+    sync(pages(2), tmp_path)
+    api.prune(project=tmp_path)
+    (tmp_path / "files/log/index").unlink()
+    assert sync(pages(1), tmp_path).succeeded
+    assert len(api.sql("from t", project=tmp_path)) == len(values(warehouse(tmp_path))) == 3
+
+
 def test_on_a_full_disk_the_segments_go_first(tmp_path):
     for _ in range(3):
         sync(pages(1), tmp_path)

@@ -11,7 +11,7 @@ import duckdb
 import pytest
 
 from oplog import api
-from oplog.errors import OplogError, Unavailable
+from oplog.errors import OplogError, Unavailable, Unloadable
 from tests.iceberg.support import load
 from tests.lines.owners import drop_table
 from tests.support.cli import oplog, write_connector
@@ -140,6 +140,29 @@ def test_a_rewind_gets_past_a_checkpoint_that_always_fails(tmp_path):
     assert list(values(warehouse(tmp_path))) == [1, 2, 3]
 
 
+def test_a_rewind_gets_past_an_upload_that_can_never_be_placed(tmp_path):
+    sync(pages(1), tmp_path)
+    with patch.object(DuckDBWriter, "put_file", side_effect=Unloadable("the name is not allowed here")):
+        for source in (uploading("a.txt", b"x"), pages(1)):
+            assert "`oplog rewind 1 " in sync(source, tmp_path).error
+        api.rewind(1, project=tmp_path)
+        assert sync(pages(1), tmp_path).succeeded
+    assert values(warehouse(tmp_path)) == {1: "page 1", 2: "page 2"}
+
+
+def test_a_loader_that_is_killed_gets_a_rewind_offered(tmp_path):
+    write_connector(
+        tmp_path,
+        """
+        import psutil
+        [loader] = [child for child in psutil.Process().children() if "replay.load" in " ".join(child.cmdline())]
+        loader.kill()
+        op.upsert("t", {"id": 1})
+    """,
+    )
+    assert "`oplog rewind 0`" in oplog(tmp_path, "debug", status=1)
+
+
 def test_a_rewind_to_another_accounts_line_is_refused(tmp_path):
     (other := tmp_path / "b.json").write_text("{}")
     sync(pages(1), tmp_path, DuckDBFile(str(tmp_path / "b.db")), state_file=other)
@@ -256,6 +279,9 @@ class TestViewer:
 
         assert sync(Script(leaves_halfway), tmp_path).succeeded
         assert fetched == [2, 3, 4, 5, 6] and list(values(warehouse(tmp_path))) == [1, *fetched]
+
+    def test_a_run_with_nothing_to_load_succeeds(self, viewer, tmp_path):
+        assert sync(pages(0), tmp_path).succeeded
 
     def test_a_table_that_the_viewer_dropped_is_rebuilt(self, viewer, tmp_path):
         assert sync(
