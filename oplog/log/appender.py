@@ -192,8 +192,8 @@ class Appender:
             yield
         except OSError as error:
             self._failure = (
-                f"cannot write the log in {self.folder}: {error.strerror or error}. Free some space or mend the "
-                "disk, and run again: every checkpoint that returned is kept."
+                f"cannot write the log in {self.folder}: {error.strerror or error}. Free some space, as with "
+                "`oplog prune`, or mend the disk. Then run again: every checkpoint that returned is kept."
             )
             raise OplogError(self._failure) from error
         except BaseException as error:
