@@ -91,8 +91,10 @@ class Spool:
             assert self._file
             with self._reading:  # One query may scan the same rows twice, from two threads.
                 self._file.seek(offset)
-                message = self._file.read(length)
-            yield pa.ipc.read_record_batch(pa.py_buffer(message), self._stored_schema)
+                batch = pa.ipc.read_record_batch(pa.py_buffer(self._file.read(length)), self._stored_schema)
+            # Otherwise whoever keeps only the keys would keep all that was read with them.
+            batch = _copied(batch)
+            yield batch
 
 
 def in_pieces(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
@@ -100,8 +102,11 @@ def in_pieces(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     if batch.get_total_buffer_size() <= 2 * BATCH_BYTES:
         yield batch
         return
-    for piece in _halves(batch):
-        yield pa.RecordBatch.from_arrays([pa.concat_arrays([part]) for part in piece.columns], schema=batch.schema)
+    yield from map(_copied, _halves(batch))
+
+
+def _copied(batch: pa.RecordBatch) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.concat_arrays([column]) for column in batch.columns], schema=batch.schema)
 
 
 def _halves(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:

@@ -53,7 +53,10 @@ def stretches(connection: sql.Connection, table: TableName, condition: str, rows
 
 
 def update_in_place(connection: sql.Connection, change: TableChange, rows: int) -> Iterator[pa.RecordBatch]:
-    """Updates the stored rows whose text and bytes stay the same, as under a truncate. Yields the other rows."""
+    """Updates the stored rows whose text and bytes stay the same, as under a truncate. Yields the other rows.
+
+    The transaction must not have changed the table yet.
+    """
     shape = change.shape
     others = [name for name in shape.columns if name not in shape.key]
     long = [name for name in others if shape.columns[name] in _OF_ANY_LENGTH]
@@ -80,9 +83,10 @@ def _with_same_values(
         f"stored.{identifier(name)} is distinct from changed.c{n}" for n, name in enumerate(columns, len(shape.key))
     )
     differs = " or ".join(["false", *differences])
-    with sql.registered(connection, keys=_scannable(shape, batch, []), changed=changed):
-        for condition in stretches(connection, change.table, has_one_of_keys(shape), rows):
-            places += connection.execute(f"""
+    # On a cursor, since the commit's transaction would keep all that is registered in it until its end.
+    with connection.cursor() as cursor, sql.registered(cursor, keys=_scannable(shape, batch, []), changed=changed):
+        for condition in stretches(cursor, change.table, has_one_of_keys(shape), rows):
+            places += cursor.execute(f"""
                 select case when {differs} then null else changed.place end
                 from {qualified(change.table)} as stored join changed on {same_key(shape, "changed")} where {condition}
             """).fetchall()

@@ -97,7 +97,7 @@ class Tables:
             if old != new:
                 self._alter(table, old, new)
             if change.rows:
-                self._put(change)
+                self._put(change, is_altered=old != new)
         if old not in (None, new):
             self._reshaped.add(table)
         if table not in self.names:
@@ -119,11 +119,11 @@ class Tables:
             self._with_small_rows.add(table)
         return rows
 
-    def _put(self, change: TableChange) -> None:
+    def _put(self, change: TableChange, is_altered: bool) -> None:
         if self._is_past_the_end(change):
             self._insert(change)
             return
-        if large_rows.are_large(change.rows) and (rows := self._large_rows_at_a_time(change.table)):
+        if not is_altered and large_rows.are_large(change.rows) and (rows := self._large_rows_at_a_time(change.table)):
             others = large_rows.update_in_place(self.connection, change, rows)
             change = replace(change, rows=change.rows.like(others))
         if change.rows:
