@@ -32,6 +32,8 @@ class Timing:
     seconds: float
     peak_mb: float = 0  # Of the process and its children together.
     output: str = ""
+    cpu_seconds: float = 0  # Of the process and its children together.
+    own_cpu_seconds: float = 0  # Of the process alone.
 
     def each(self, count: int) -> "Timing":
         """The time of one among `count` like steps."""
@@ -82,13 +84,15 @@ def timed(
     environment = {**os.environ, **_QUIET, "PYTHONPATH": search_path, **(env or {})}
     command = [*under, sys.executable, "-m", module, *map(str, arguments)]
     with tempfile.TemporaryFile("w+", encoding="utf-8") as output:
-        started = time.perf_counter()
+        started, cpu_before = time.perf_counter(), _cpu_of_children()
         process = psutil.Popen(command, cwd=folder, env=environment, stdout=output, stderr=subprocess.STDOUT)
-        memory = _MemoryWatch(process)
+        watch = _Watch(process)
         status = process.wait()
         seconds = time.perf_counter() - started
         output.seek(0)
-        timing = Timing(seconds, memory.stop(), output.read())
+        watch.stop()
+        cpu_seconds = _cpu_of_children() - cpu_before
+        timing = Timing(seconds, watch.peak_bytes / 1e6, output.read(), cpu_seconds, watch.own_cpu_seconds)
     if status:
         raise SystemExit(f"{module} {arguments} failed:\n{timing.output[-3000:]}")
     return timing
@@ -109,26 +113,30 @@ def sync(
     return timed(project, "oplog", *command, env=env, under=under)
 
 
-class _MemoryWatch:
+def _cpu_of_children() -> float:
+    return os.times().children_user + os.times().children_system
+
+
+class _Watch:
     def __init__(self, process: psutil.Process) -> None:
+        self.peak_bytes = 0
+        self.own_cpu_seconds = 0.0
         self._process = process
-        self._peak_bytes = 0
         self._stopped = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
 
-    def stop(self) -> float:
-        """The peak in MB."""
+    def stop(self) -> None:
         self._stopped.set()
-        return self._peak_bytes / 1e6
 
     def _watch(self) -> None:
         family, polls = [self._process], 0
         while not self._stopped.wait(_POLL_SECONDS):
             polls += 1
             with suppress(psutil.Error):
+                self.own_cpu_seconds = sum(self._process.cpu_times()[:2])
                 if polls % _POLLS_FOR_EACH_SEARCH == 3:
                     family = [self._process, *self._process.children(recursive=True)]
-            self._peak_bytes = max(self._peak_bytes, sum(map(_resident_bytes, family)))
+            self.peak_bytes = max(self.peak_bytes, sum(map(_resident_bytes, family)))
 
 
 def _resident_bytes(process: psutil.Process) -> int:

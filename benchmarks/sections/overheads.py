@@ -32,7 +32,7 @@ def _findings(bench: Bench) -> Iterator[Figure]:
     assert "upserted with different values" in synced.output and "matched no row" in synced.output, synced.output
 
     def loaded(way: str) -> Timing:
-        timing = timed(folder := bench.folder(way), "benchmarks.peers.loader_alone", project, way)
+        timing = timed(folder := bench.folder(way), "benchmarks.peers.loader_alone", project, "duckdb", way)
         check_totals(folder / "warehouse.db", "count(*), sum(id)", (rows // 2, sum(range(rows // 2))))
         return timing
 
