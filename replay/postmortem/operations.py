@@ -109,7 +109,6 @@ def as_json(block: Block) -> pa.Array:
 def _json_values(kind: str, values: pa.Array) -> pa.Array:
     if kind == "null":
         return pc.if_else(values, "null", "")
-    kind = "float" if kind == "whole" else kind
     text = Lane("", kind, values, None).text()
     if kind == "float":
         return pc.replace_substring_regex(text, r"^(-?(?:inf|nan))$", r'"\1"')
