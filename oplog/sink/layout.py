@@ -95,7 +95,8 @@ class Layout:
                     cell = value
                 if kind is str:
                     tags.append(column.text)
-                    cell = cell.encode()
+                    if len(cell) < ROW_BYTES_MAX:  # Longer text is refused below, without being copied.
+                        cell = cell.encode()
                 elif kind is int or kind is bool:
                     tags.append(column.int if kind is int else column.bool)
                     integers.append(cell)
