@@ -2,6 +2,8 @@
 
 import sys
 from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
 
 
 class _Refuser:
@@ -21,4 +23,12 @@ def import_sqlite_first() -> None:
 
 def do_without_pandas() -> None:
     """Where no user's code runs. Arrow and DuckDB import pandas and numpy if they can, which outlasts a short run."""
-    sys.meta_path.insert(0, _Refuser(("pandas", "numpy")))
+    sys.meta_path.insert(0, _Refuser(("pandas",) if _arrow_needs_numpy() else ("pandas", "numpy")))
+
+
+def _arrow_needs_numpy() -> bool:
+    """Version 17 is the last that does. `importlib.metadata` would take much of the time that we are saving."""
+    with suppress(OSError):
+        if (spec := find_spec("pyarrow")) and spec.origin:
+            return b"version = '17." in Path(spec.origin).with_name("_generated_version.py").read_bytes()
+    return True

@@ -143,4 +143,5 @@ def _times(text: pa.Array, declared: ColumnType) -> pa.Array:
 
 
 def _where(condition: pa.Array, values: pa.Array) -> pa.Array:
-    return pc.if_else(condition, values, pa.scalar(None, values.type))
+    # With a null scalar in place of the array, older versions of Arrow garble text that is a slice.
+    return pc.if_else(condition, values, pa.nulls(len(values), values.type))
