@@ -21,7 +21,8 @@ def table_lines(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Itera
     if not columns:
         return
     widths = [max(1, *map(cell_len, column)) for column in columns]
-    table = Table(box=_BOX, show_edge=False, pad_edge=False)
+    # The edges are padded and then trimmed, since versions of rich differ over the widths when they are not.
+    table = Table(box=_BOX, show_edge=False)
     for (heading, *_), width in zip(columns, widths, strict=True):
         table.add_column(_cell([heading]), width=width)
     if len(columns[0]) > 1:
@@ -29,7 +30,7 @@ def table_lines(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Itera
         table.add_row(*(_cell(values) for _, *values in columns))
     console = Console(width=sum(width + _BAR_AND_PADDING_CHARACTERS for width in widths), legacy_windows=False)
     for line in console.render_lines(table, pad=False):
-        yield "".join(segment.text for segment in line).rstrip()
+        yield "".join(segment.text for segment in line)[1:-1].rstrip()
 
 
 def _cell(lines: Iterable[str]) -> Segments:
