@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from oplog import model
 from oplog.errors import OplogError
-from oplog.model import DELETED, ROW_BYTES_MAX, SYNCED, ColumnType, TableName
+from oplog.model import DELETED, SYNCED, ColumnType, TableName
 from oplog.recording.folder import ApprovedTable
 from replay.fold.workspace import Workspace
 from replay.load.narration import describe_reshaping
@@ -26,6 +26,8 @@ from writers.spool import Spool
 from writers.sql import identifier, literal
 
 _MEMORY_LIMIT = "700MB"
+# Each thread that reads JSON takes 32 MB or more, and a large machine would run out of the limit.
+_THREADS = 2
 _ROWS_LISTED_MAX = 20
 # What rows are told apart by, when their key varies or has changed.
 _CONTENT = "_content"
@@ -52,7 +54,7 @@ class ResultTables:
         self._connection = connection
         self._scratch = scratch
         self._tables: dict[str, _Rows] = {}
-        connection.execute("set timezone = 'UTC'")
+        connection.execute(f"set timezone = 'UTC'; set threads = {_THREADS}")
         if not warehouse.exists():
             return
         connection.execute(f"attach {literal(str(warehouse))} as {DATABASE} (read_only)")
@@ -177,8 +179,9 @@ def _approved_rows(folder: Path, table: ApprovedTable) -> _Rows:
     )
     values = ", ".join(f"{_restored(column, kind)} as {identifier(column)}" for column, kind in steady.items())
     path = folder / table.file
-    # The reader takes buffers of this size, so it is no larger than a row of this file can be.
-    row_bytes_max = min(max(path.stat().st_size, 1 << 20), 2 * ROW_BYTES_MAX)
+    # Each of the reader's threads takes buffers of this size, so it must follow the rows and not the file.
+    with path.open("rb", buffering=1 << 20) as lines:
+        row_bytes_max = max(map(len, lines), default=0) + (1 << 20)
     file = f"""read_json({literal(glob.escape(str(path)))}, columns = {{{in_file}}}, format = 'newline_delimited',
         hive_partitioning = false, maximum_object_size = {row_bytes_max})"""
     return _Rows(f"(select {values} from {file})", Shape(columns, tuple(table.key)))
