@@ -47,7 +47,7 @@ class Response(Struct, omit_defaults=True):
             return
         json = body.rstrip()
         if json.startswith((b"{", b"[")):
-            with suppress(ValueError, RecursionError):
+            with suppress(msgspec.DecodeError, ValueError, RecursionError):
                 one_line = msgspec.json.format(json, indent=0)
                 if b"\n" not in json and b"\r" not in json:
                     self.json = Raw(json)
@@ -103,7 +103,7 @@ def answers_in(path: Path) -> Iterator[tuple[int, Answer]]:
             if not line.isspace():
                 try:
                     answer = _DECODER.decode(line)
-                except ValueError as error:
+                except (msgspec.DecodeError, ValueError) as error:
                     raise OplogError(
                         f"line {number} of {path} is not an answer: {error}. Restore the file, or record again."
                     ) from None
