@@ -1,19 +1,24 @@
 """Rows are batched by their bytes, however few they are."""
 
+import os
+import random
 from contextlib import closing
 
 import duckdb
 import pyarrow as pa
 import pytest
 
-from oplog.model import TableName
+from oplog.model import LONG, TableName
 from replay.fold import merge
 from tests.support.engine import Script, sync, warehouse
+from tests.test_writers import Session
 from writers import spool, sql
 from writers.duckdb import large_rows, row_groups
 from writers.duckdb.writer import DuckDBWriter
+from writers.protocol import Shape, TableChange
 
 VALUE_BYTES, BATCH_BYTES = 50_000, 200_000
+TABLE = TableName("tester", "t")
 
 
 @pytest.fixture(autouse=True)
@@ -99,16 +104,25 @@ def test_large_rows_are_found_by_key_after_every_one_was_replaced(tmp_path):
                 (n, document(number, version))
             ]
     with closing(warehouse(tmp_path).open("reader", tmp_path)) as writer:
-        batches = list(writer.read(TableName("tester", "t")))
+        batches = list(writer.read(TABLE))
     assert sum(map(len, batches)) == 40 and max(batch.nbytes for batch in batches) <= 2 * BATCH_BYTES
 
 
-def test_a_wide_table_takes_a_large_commit_between_small_ones(tmp_path, monkeypatch):
-    monkeypatch.setattr(row_groups, "_WIDE_FROM_COLUMNS", 4)
-
-    def upserts(ids, n):
-        return Script(lambda sink, state: sink.upsert_many("t", pa.table({"id": ids, "n": [n] * len(ids)})))
-
-    for ids, n in [(range(10_000), 1), (range(5_000, 25_000), 2), ([0, 24_999], 3)]:
-        assert sync(upserts(list(ids), n), tmp_path).succeeded
-    assert [n for (n,) in stored(tmp_path, "n")] == [3] + [1] * 4_999 + [2] * 19_999 + [3]
+@pytest.mark.parametrize("seed", range(int(os.environ.get("OPLOG_TEST_SEEDS", 2))))
+def test_row_groups_of_every_size_can_follow_each_other(seed, tmp_path, monkeypatch):
+    """Each opening of the file has other options, as if another table in it were wide or had large rows."""
+    rng, shape = random.Random(seed), Shape({"id": LONG, "n": LONG}, ("id",))
+    expected, usable = {}, list(filter(row_groups._is_usable, [row_groups._FOR_LARGE_ROWS, row_groups._FOR_WIDE_ROWS]))
+    for opening in range(5):
+        options = {option for option in usable if opening and rng.random() < 0.6}
+        monkeypatch.setattr(row_groups, "attach_options", lambda changes, options=options: options)
+        with closing(warehouse(tmp_path).open("log", tmp_path)) as writer:
+            for number in range(2 * opening, 2 * opening + 2):
+                ids = range(first := rng.choice([0, 5_000, 25_000]), first + rng.choice([3, 9_000, 25_000]))
+                batch = pa.record_batch([pa.array(ids), pa.repeat(number, len(ids))], schema=shape.arrow_schema)
+                Session(writer).commit(TableChange(TABLE, shape, spool.Spool(batch.schema, None, [batch])))
+                expected |= dict.fromkeys(ids, number)
+    assert stored(tmp_path, "id, n") == sorted(expected.items())
+    with duckdb.connect(warehouse(tmp_path).path) as db:
+        for key in rng.sample(sorted(expected), 5):  # By way of the key's index.
+            assert db.sql(f"select n from tester.t where id = {key}").fetchall() == [(expected[key],)]

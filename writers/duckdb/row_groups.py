@@ -21,18 +21,20 @@ _WIDE_FROM_COLUMNS, _WIDE_FROM_ROWS = 500, 2048
 
 
 def attach_options(changes: Iterable[TableChange]) -> set[str]:
-    """Those that suit these changes. Not every version of DuckDB has them, and without them it only works harder."""
+    """Those that suit these changes. Where DuckDB lacks one, it only works harder."""
     wanted = set()
     for change in changes:
         if are_large(change.rows):
             wanted.add(_FOR_LARGE_ROWS)
         if len(change.shape.columns) >= _WIDE_FROM_COLUMNS and len(change.rows) >= _WIDE_FROM_ROWS:
             wanted.add(_FOR_WIDE_ROWS)
-    return set(filter(_is_known, wanted))
+    return set(filter(_is_usable, wanted))
 
 
 @cache
-def _is_known(option: str) -> bool:
+def _is_usable(option: str) -> bool:
+    if duckdb.__version__.startswith("1."):  # It fails to append to a row group that is larger than the new size.
+        return False
     with duckdb.connect() as trial, suppress(duckdb.BinderException):
         trial.execute(f"attach ':memory:' as trial ({option})")
         return True
