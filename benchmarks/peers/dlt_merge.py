@@ -42,10 +42,14 @@ def users(rows: int) -> Any:
     return dlt.resource(pages, name="users", columns=columns, **MERGED)
 
 
+def tune(name: str) -> None:
+    # Workers are given whole files, so each of the five tables is cut too.
+    os.environ.update(TUNING | ({"SOURCES__DATA_WRITER__FILE_MAX_ITEMS": "5000"} if name == "crm" else {}))
+
+
 def main(settings: str, name: str, rows: str, *more: str) -> None:
     if settings == "tuned":
-        # Workers are given whole files, so each of the five tables is cut too.
-        os.environ.update(TUNING | ({"SOURCES__DATA_WRITER__FILE_MAX_ITEMS": "5000"} if name == "crm" else {}))
+        tune(name)
     resource = crm(int(rows), *more) if name == "crm" else users(int(rows))
     destination = dlt.destinations.duckdb("warehouse.db")
     pipeline = dlt.pipeline("peer", destination=destination, dataset_name="tester", pipelines_dir="dlt")

@@ -3,15 +3,14 @@
 Usage: URL csv|parquet crm|load ROWS
 """
 
-import os
 import sys
 
-from benchmarks.peers.dlt_merge import TUNING, crm, dlt, users
+from benchmarks.peers.dlt_merge import crm, dlt, tune, users
 
 
 def main(url: str, file_format: str, name: str, rows: str) -> None:
-    os.environ.update(TUNING)
-    resource = crm(int(rows), "100", "1") if name == "crm" else users(int(rows), is_declared=True)
+    tune(name)
+    resource = crm(int(rows), "100", "1") if name == "crm" else users(int(rows))
     # ADBC, which loads Parquet, needs to know the format before the tables are made.
     resource.apply_hints(file_format=file_format)
     destination = dlt.destinations.postgres(url)
