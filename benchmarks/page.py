@@ -25,7 +25,8 @@ def write(section: str, figures: Sequence[Figure]) -> None:
     """Between the section's markers, if the page has them. The chart is drawn again from what the page then says."""
     text = _with_part(PAGE.read_text(encoding="utf-8"), section, "\n".join([HEADER, *(f.row for f in figures)]))
     PAGE.write_text(_with_part(text, "machine", machine()), encoding="utf-8")
-    if against_dlt := re.findall(r"^\| ([^|]+) \| (\S+) s \|[^|]*\| dlt \(\d+ MB\) \| (\S+) s \|", text, re.M):
+    charted = "".join(re.findall(r"<!-- measured: (?:crm|load) -->.*?<!-- end -->", text, re.S))
+    if against_dlt := re.findall(r"^\| ([^|]+) \| (\S+) s \|[^|]*\| dlt \(\d+ MB\) \| (\S+) s \|", charted, re.M):
         bars = [(what.replace("`", ""), float(ours), float(theirs)) for what, ours, theirs in against_dlt]
         PAGE.with_suffix(".svg").write_text(chart(bars), encoding="utf-8")
 

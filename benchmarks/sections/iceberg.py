@@ -8,7 +8,7 @@ from benchmarks.measure import ICEBERG, LAKE, Bench, Timing, sync, timed
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
-    rows = bench.size(30_000, 1_000)
+    rows = bench.size(50_000, 1_000)
 
     def one_round() -> dict[str, Timing]:
         ours = sync(project := bench.folder("oplog"), "crm", ICEBERG, rows=rows)

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from functools import partial
 
-from benchmarks.checks import check_changed, check_crm, check_totals, check_users
+import pyarrow as pa
+
+from benchmarks.checks import check_changed, check_crm, check_totals, check_users, opened
 from benchmarks.figures import Figure
 from benchmarks.measure import LAKE, WAREHOUSE, WRITERS, Bench, Timing, sync, timed
 
@@ -21,6 +23,9 @@ def measure(bench: Bench) -> Iterator[Figure]:
     for kind in [*SHAPES, "encrypted"]:
         yield Figure(f"`{kind}`, with as many values", took[kind], "`load`", took["load"], ratio_max=3)
     yield Figure("`load`", took["load"], "the official SDK's front end alone", took["official"])
+
+    took = bench.medians(partial(_whole_table, bench))
+    yield Figure("an Arrow table of those rows", took["oplog"], "DuckDB's keyed insert", took["duckdb"], ratio_max=2)
 
     for writer in WRITERS:
         took = bench.medians(partial(_scale, bench, writer))
@@ -55,6 +60,19 @@ def _shapes(bench: Bench) -> dict[str, Timing]:
         else:
             check_users(project / WAREHOUSE, rows)
     return timings | {"official": timed(keys, "benchmarks.peers.official_front_end", load_rows)}
+
+
+def _whole_table(bench: Bench) -> dict[str, Timing]:
+    rows, timings = bench.size(1_000_000, 10_000), {}
+    sync(source := bench.folder("source"), "users", kind="bulk", rows=rows)
+    with opened(source / WAREHOUSE) as tables:
+        table = pa.table(tables["users"].project("* exclude (_fivetran_synced, _fivetran_deleted)"))
+    with pa.ipc.new_file(file := str(source / "users.arrow"), table.schema) as writer:
+        writer.write_table(table)
+    for way in ("oplog", "duckdb"):
+        timings[way] = timed(folder := bench.folder(way), "benchmarks.peers.arrow_table", folder, file, way)
+        check_users(folder / "warehouse.db", rows)
+    return timings
 
 
 def _scale(bench: Bench, writer: str) -> dict[str, Timing]:

@@ -7,8 +7,6 @@ sparse        as ragged, but each row gives 20 of 200 columns
 keyless       a table with no key
 text          text keys in random order
 threads       eight emitting threads
-text_bulk     as text, with one checkpoint at the end
-text_changes  after a text load of `table_rows`: scattered upserts, updates and deletes (6:3:1)
 file          one upload of `rows` megabytes
 """
 
@@ -19,25 +17,16 @@ from concurrent.futures import ThreadPoolExecutor
 from fivetran_connector_sdk import Connector, FileUpload
 from fivetran_connector_sdk import Operations as op
 
-TYPES = {"name": "STRING", "email": "STRING", "amount": "DOUBLE", "active": "BOOLEAN", "qty": "INT"}
-COLUMNS = {"id": "LONG", **TYPES, "updated_at": "UTC_DATETIME", "meta": "JSON"}
+from benchmarks.workloads import users
+
 WIDE = [f"field_{n}" for n in range(199)]
 TABLES = [f"users_{n}" for n in range(100)]
 OPTIONAL_COLUMNS = {"ragged": (7, 14), "sparse": (19, 199)}
-ROWS_PER_CHECKPOINT = {"wide": 400, "sparse": 4_000, "text_bulk": 2**62, "text_changes": 1_000, "file": 2**62}
+ROWS_PER_CHECKPOINT = {"wide": 400, "sparse": 4_000, "file": 2**62}
 
 
 def row(i, key):
-    return {
-        "id": key,
-        "name": f"user {i}",
-        "email": f"u{i}@example.com",
-        "amount": i * 0.25,
-        "active": i % 3 == 0,
-        "qty": i % 1000,
-        "updated_at": f"2026-01-02T03:{i % 50 + 10}:{i % 47 + 10}Z",
-        "meta": {"k": i % 7, "t": ["a", "b"]},
-    }
+    return users.row(i) | {"id": key}
 
 
 def text_key(i):
@@ -63,16 +52,6 @@ def varying(given, optional):
     return emit
 
 
-def text_change(i, table_rows):
-    number = i * 2654435761 % table_rows
-    if i % 10 < 6:
-        op.upsert("users", {**row(number, text_key(number)), "qty": -1})
-    elif i % 10 < 9:
-        op.update("users", {"id": text_key(number), "qty": -2})
-    else:
-        op.delete("users", {"id": text_key(number)})
-
-
 class RandomBytes:
     def __init__(self, megabytes):
         self._left, self._megabyte = megabytes, os.urandom(1 << 20)
@@ -84,7 +63,9 @@ class RandomBytes:
 
 def schema(configuration):
     kind = configuration["kind"]
-    columns = {} if kind in ("wide", *OPTIONAL_COLUMNS) else COLUMNS | ({"id": "STRING"} if "text" in kind else {})
+    columns = (
+        {} if kind in ("wide", *OPTIONAL_COLUMNS) else users.COLUMNS | ({"id": "STRING"} if "text" in kind else {})
+    )
     key = [] if kind == "keyless" else ["id"]
     return [{"table": t, "primary_key": key, "columns": columns} for t in (TABLES if kind == "tables" else ["users"])]
 
@@ -98,8 +79,6 @@ def update(configuration, state):
         "wide": wide,
         "tables": lambda i: op.upsert(TABLES[i % 100], row(i, i)),
         "text": lambda i: op.upsert("users", row(i, text_key(i))),
-        "text_bulk": lambda i: op.upsert("users", row(i, text_key(i))),
-        "text_changes": lambda i: text_change(i, int(configuration["table_rows"])),
     }.get(kind, lambda i: op.upsert("users", row(i, i)))
     if kind in OPTIONAL_COLUMNS:
         emit = varying(*OPTIONAL_COLUMNS[kind])
