@@ -19,7 +19,9 @@ _WORTH_A_SEARCH_ROWS_MIN = 500
 
 
 def read_rows(session: Session, table: TableName, shape: Shape, keys: Spool | None) -> Iterator[pa.RecordBatch]:
-    source = identifier(*table) if keys is None else _rows_with(session, table, shape, keys)
+    source = identifier(*table)
+    if keys is not None:
+        source += f" where ({_listed(shape.key)}) in (table {_stage_keys(session, shape, keys)})"
     return transfer.select(session, source, shape.arrow_schema)
 
 
@@ -95,7 +97,10 @@ def _may_meet_stored_keys(session: Session, change: TableChange) -> bool:
         return _overlaps_stored_keys(session, change)
     if len(change.rows) < _WORTH_A_SEARCH_ROWS_MIN:
         return True
-    return bool(session.rows(f"select from {_rows_with(session, change.table, shape, change.rows)} limit 1"))
+    equal = " and ".join(f"stored.{name} = wanted.{name}" for name in map(identifier, shape.key))
+    # The inner limit makes the server look each key up. A plain join may read the whole table at every commit.
+    stored = f"lateral (select from {identifier(*change.table)} as stored where {equal} limit 1) as found"
+    return bool(session.rows(f"select from {_stage_keys(session, shape, change.rows)} as wanted, {stored} limit 1"))
 
 
 def _overlaps_stored_keys(session: Session, change: TableChange) -> bool:
@@ -125,11 +130,9 @@ def _merge(session: Session, change: TableChange) -> None:
     """)
 
 
-def _rows_with(session: Session, table: TableName, shape: Shape, keys: Spool) -> str:
-    """What follows FROM in a query for the stored rows that have one of these keys."""
+def _stage_keys(session: Session, shape: Shape, keys: Spool) -> str:
     types = {name: _type_to_compare(shape, name) for name in shape.key}
-    staged = _stage(session, types, (limits.without_nul(batch.select(shape.key)) for batch in keys))
-    return f"{identifier(*table)} where ({_listed(shape.key)}) in (table {staged})"
+    return _stage(session, types, (limits.without_nul(batch.select(shape.key)) for batch in keys))
 
 
 def _stage(session: Session, types: dict[str, str], batches: Iterable[pa.RecordBatch]) -> str:
