@@ -20,7 +20,7 @@ from replay.fold.naming import Column, NamedBlock, name_block
 from replay.fold.staging import Staging
 from replay.fold.survey import SYSTEM_COLUMNS
 from replay.fold.workspace import Workspace
-from replay.rules.declared import declared_tables
+from replay.rules.declared import DeclaredTable, declared_tables
 from replay.rules.lane import Lane
 from replay.rules.names import Names
 from replay.rules.retyping import as_declared, comparable_emitted, comparable_stored, comparable_type, lane_kind
@@ -37,6 +37,10 @@ class PastRun(NamedTuple):
     logged: Sequence[Declaration]
     declarations: Sequence[Declaration]
     frames: Iterator[tuple[int, Frame]]  # Those of rows, each with its checkpoint's number.
+
+    def declared(self, table: TableName, names: Names) -> DeclaredTable | None:
+        own = (declaration for declaration in self.declarations if names.table(declaration.table) == table)
+        return declared_tables(own, names).get(table)
 
 
 class Emitted(NamedTuple):
@@ -93,7 +97,7 @@ class EmittedValues:
         key = (ROW_ID,) if ROW_ID in self._types else self._stored.shape.key
         typed: set[str] = set()
         for place, run in enumerate(runs, 1):
-            declared = declared_tables(run.declarations, names).get(self._table)
+            declared = run.declared(self._table, names)
             run_key = (declared.key or (ROW_ID,)) if declared else key
             logged_types = {declaration.table: declaration.columns for declaration in run.logged}
             types = {declaration.table: declaration.columns for declaration in run.declarations}

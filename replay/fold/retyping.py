@@ -19,7 +19,7 @@ from replay.fold.draft import SPELLED_ONE_WAY, Draft, RetypedColumn
 from replay.fold.emitted import EmittedValues, PastRun, in_step
 from replay.fold.stored import StoredRows
 from replay.fold.workspace import Workspace
-from replay.rules.declared import DeclaredTable, declared_tables
+from replay.rules.declared import DeclaredTable
 from replay.rules.names import Names
 from replay.rules.retyping import lane_kind
 from replay.rules.widening import keeps_values, storable, widest
@@ -92,7 +92,7 @@ class Retyper:
 
     def _history(self, table: TableName, at: LoggedCheckpoint) -> list[DeclaredTable | None]:
         """How each run so far has declared the table."""
-        return [declared_tables(run.declarations, self._names).get(table) for run in self._past.runs_before(at)]
+        return [run.declared(table, self._names) for run in self._past.runs_before(at)]
 
     def _retype(
         self, stored: StoredRows, drafts: list[Draft], history: Sequence[DeclaredTable | None], at: LoggedCheckpoint

@@ -92,7 +92,7 @@ def changing_declarations(seed):
     """Short runs that declare, change and drop the types of a few columns, and sometimes change the key."""
     rng = random.Random(seed)
     pools = {name: rng.choice([*RESPELLED, *FAMILIES, [1.0, 0, "1"], ["449.40", 7, 0.00001]]) for name in "abcd"}
-    pools |= {"id": rng.choice([[1, 2, 3, 4], [1.5, 2, 3, 4.25], ["1.10", "1.1", "2", "3.50"]]), "part": [0, 1]}
+    pools |= {"id": rng.choice([[1, 2, 3, 4], [1.5, 2.0, 3, 4.25], ["1.10", "1.1", "2", "3.50"]]), "part": [0, 1]}
     is_keyless = rng.random() < 0.15
 
     def value(name, declared):
