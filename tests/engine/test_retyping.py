@@ -34,6 +34,10 @@ RESPELLED = [
 ]
 
 
+def seeds(count):
+    return [pytest.param(seed, marks=[pytest.mark.slow] if seed > 1 else []) for seed in range(count)]
+
+
 def typed(key=("id",), **columns):
     return [{"table": "t", "primary_key": list(key), "columns": columns}]
 
@@ -62,7 +66,7 @@ def with_checkpoints(calls, rng):
             yield "checkpoint", {"n": number}
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", seeds(2 * SEEDS))
 def test_a_text_column_equals_the_emitted_values_however_checkpoints_fall(seed, tmp_path):
     rng, calls, expected = random.Random(seed), [], {}
     for place in range(30):
@@ -118,7 +122,7 @@ def changing_declarations(seed):
         yield Run(tables, list(with_checkpoints(calls, rng)))
 
 
-@pytest.mark.parametrize("seed", range(2 * SEEDS))
+@pytest.mark.parametrize("seed", seeds(5 * SEEDS))
 def test_changing_declarations_follow_the_model(seed, tmp_path, monkeypatch):
     rng, expected = random.Random(seed), model.Model()
     monkeypatch.setattr(spool, "MEMORY_BYTES_MAX", rng.choice([0, 1 << 30]))
@@ -295,3 +299,11 @@ def test_what_release_0_1_converted_stays_as_it_was_until_it_is_replayed(tmp_pat
     connector.write_text(connector.read_text().replace('{"amount": MONEY}', '{"amount": MONEY, "v": "STRING"}'))
     api.replay(tmp_path / "files/warehouse.db", project=tmp_path, current_schema=True, quiet=True)
     assert first_row() == ["1.10", Decimal("449.40"), "2.20"]
+
+
+def test_every_destination_takes_a_narrower_type_or_one_of_another_family(destination, tmp_path):
+    sync(emits({"id": 1, "v": "449.40", "n": 2.0, "code": "1.10"}), tmp_path, destination)
+    sync(emits({"id": 2, "code": "E11"}, tables=typed(id="SHORT", v=MONEY, n="INT")), tmp_path, destination)
+    types, _, rows = comparable(destination)["tester.t"]
+    assert types == {"id": "SHORT", "v": "DECIMAL(12,2)", "n": "INT", "code": "STRING"}
+    assert [rows[1,][name] for name in ("v", "n", "code")] == [Decimal("449.40"), 2, "1.10"]
