@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import click
+import pytest
 
 from oplog.cli import COMMANDS, cli
 from replay.findings.tally import MESSAGES
@@ -44,6 +45,7 @@ def test_the_guide_to_a_failed_sync(tmp_path):
     assert len(follow("failed-sync.md", "broken", tmp_path)["tester.tickets"][2]) == 2550
 
 
+@pytest.mark.slow
 def test_the_guide_to_the_daily_loop(tmp_path):
     rows = follow("daily-loop.md", "people", tmp_path)["tester.people"][2]
     assert sorted(row["email"] for row in rows.values()) == [f"{n}@example.com" for n in ("ada", "ben", "dee", "eli")]

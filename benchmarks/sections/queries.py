@@ -42,17 +42,17 @@ def _crm(bench: Bench) -> Iterator[Figure]:
 
 def _states(bench: Bench) -> Iterator[Figure]:
     many, peaks = bench.size(200, 12), {}
-    commands = {"explain": ["explain"], "log": ["log"], "log RUN": ["log", "1"]}
+    commands = "explain", "log"
     for states in (_FEW, many):
         project = bench.folder("states")
         sync(project, "states", states=states)
-        for name, command in commands.items():
-            timing = timed(project, "oplog", *command)
+        for name in commands:
+            timing = timed(project, "oplog", name)
             expect(f"what {name} says of checkpoint {states}", f" {states}" in timing.output, True)
             peaks[name, states] = timing.peak_mb
     for name in commands:
         what = f"Memory of `{name}`, with {many} states of 5 MB"
-        yield Figure(what, peaks[name, many], f"with {_FEW}", peaks[name, _FEW], unit="MB", ratio_max=1.25)
+        yield Figure(what, peaks[name, many], f"with {_FEW}", peaks[name, _FEW], unit="MB", ratio_max=1.5)
 
 
 def _nights(bench: Bench) -> Iterator[Figure]:

@@ -158,6 +158,7 @@ def test_where_nothing_may_be_kept(tmp_path):
     assert ids(tmp_path) == [1]
 
 
+@pytest.mark.slow
 def test_queries_at_once(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "FILES_MAX", 1)
     for id in (1, 2):

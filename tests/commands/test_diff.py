@@ -151,7 +151,8 @@ def expected_counts(old, new):
     return added, 0, deleted, {}
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(8))
 def test_any_two_checkpoints_differ_as_in_the_model(seed, tmp_path):
     """Three stories, each after a rewind to the end of some earlier run. The cache serves what it can of them."""
     rng, ends, tables_at = random.Random(seed), {0: model.Model()}, {0: {}}

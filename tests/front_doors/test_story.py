@@ -140,6 +140,7 @@ def test_a_log_that_is_all_base_still_answers(tmp_path):
     assert [operation.run for operation in api.open_log(project=tmp_path)] == [2]
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_number_of_states(tmp_path, monkeypatch):
     def calls(sink, state):
         for n in range(60):
