@@ -11,14 +11,14 @@ from itertools import chain
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oplog.arrow import arange, concat_batches
+from oplog.arrow import arange
 from oplog.model import DELETED, SYNCED
+from replay.fold.sorting import parts_in_order
 from replay.fold.staging import Staging
 from replay.fold.workspace import Workspace
 from writers.spool import Spool
 
 _PART_BYTES = 32 << 20
-_BYTES_A_CELL = 8
 
 
 def merge(workspace: Workspace, staged: Staging, stored: Spool) -> Spool:
@@ -81,41 +81,13 @@ def _patches_by_base(workspace: Workspace, staged: Staging, bases: pa.Array) -> 
 
     Each part is in order of base, and has a base's latest patch first.
     """
-    if bases.null_count == len(bases):
-        return
-    patches, schema = staged.patches, staged.patches.schema.append(pa.field("base", pa.int64()))
-    part_of = _part_numbers(staged, bases)
-    parts, end = {number: Spool(schema, workspace.scratch) for number in sorted(_distinct(part_of))}, 0
-    for batch in patches:
-        own, end = slice(end, end + len(batch)), end + len(batch)
-        with_base = pa.RecordBatch.from_arrays([*batch.columns, bases[own]], schema=schema)
-        for number in _distinct(part_of[own]):
-            parts[number].append(with_base.filter(pc.equal(part_of[own], number)))
-    for number in list(parts):
-        yield concat_batches(parts.pop(number)).sort_by([("base", "ascending"), (staged.seq, "descending")])
-
-
-def _part_numbers(staged: Staging, bases: pa.Array) -> pa.Array:
-    """For each patch, its part: a stretch of `_PART_BYTES` in the order of base and seq. Null if it has no base."""
-    patches, first_part = staged.patches, pc.multiply(bases, 0)
-    if patches.size_bytes + _BYTES_A_CELL * len(patches) * len(patches.schema) <= _PART_BYTES:
-        return first_part
-    seqs = pa.chunked_array([batch[staged.seq] for batch in patches])
-    order = pc.sort_indices(pa.table({"base": bases, "seq": seqs}), [("base", "ascending"), ("seq", "ascending")])
-    ends = pc.cumulative_sum(pa.concat_arrays([_row_bytes(batch) for batch in patches]).take(order))
-    return pc.add(pc.divide(ends, _PART_BYTES).take(pc.sort_indices(order)), first_part)
-
-
-def _row_bytes(batch: pa.RecordBatch) -> pa.Array:
-    sizes = pa.repeat(_BYTES_A_CELL * batch.num_columns, len(batch))
-    for values in batch.columns:
-        if values.type in (pa.string(), pa.binary()) and values.null_count < len(values):
-            sizes = pc.add(sizes, pc.binary_length(values).fill_null(0))
-    return sizes
-
-
-def _distinct(numbers: pa.Array) -> list[int]:
-    return list(pc.unique(numbers).drop_null().to_pylist())
+    effective, end = Spool(staged.patches.schema.append(pa.field("base", pa.int64())), workspace.scratch), 0
+    for batch in staged.patches:
+        own, end = bases[end : end + len(batch)], end + len(batch)
+        with_base = pa.RecordBatch.from_arrays([*batch.columns, own], schema=effective.schema)
+        effective.append(with_base.filter(own.is_valid()) if own.null_count else with_base)
+    for part in parts_in_order(effective, ["base", staged.seq], _PART_BYTES):
+        yield part.sort_by([("base", "ascending"), (staged.seq, "descending")])
 
 
 def _patched(staged: Staging, rows: pa.RecordBatch, addresses: pa.Array, patches: pa.RecordBatch) -> pa.RecordBatch:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -12,11 +11,10 @@ from oplog.arrow import evaluate
 from oplog.log.checkpoints import LoggedCheckpoint
 from oplog.log.reader import Log
 from replay.fold.blocks import Block, read_blocks
-from replay.fold.workspace import Workspace
+from replay.fold.sorting import parts_in_order
 from replay.postmortem.outcomes import OperationOutcome, by_outcome
 from replay.rules.lane import Lane
-from state.scratch import scratch_folder
-from writers.spool import Spool
+from writers.spool import BATCH_BYTES, Spool
 
 SCHEMA = pa.schema(
     [
@@ -47,11 +45,8 @@ class LogOperations:
     """The operations that a log held when it was opened, in the order emitted."""
 
     def __init__(self, log: Log) -> None:
-        with scratch_folder() as scratch, closing(Workspace(scratch)) as workspace:
-            rows = Spool(SCHEMA, None, operation_batches(log))
-            row_bytes = rows.size_bytes // max(len(rows), 1)
-            ordered = workspace.rows("from ops order by c0, c2", SCHEMA, row_bytes, ops=rows.scannable())
-            self._rows = Spool(SCHEMA, None, ordered)
+        parts = parts_in_order(Spool(SCHEMA, None, operation_batches(log)), ["run", "seq"], BATCH_BYTES)
+        self._rows = Spool(SCHEMA, None, (part.sort_by([("run", "ascending"), ("seq", "ascending")]) for part in parts))
 
     def __len__(self) -> int:
         return len(self._rows)

@@ -10,7 +10,8 @@ import pytest
 
 from oplog.model import LONG, TableName
 from replay.fold import merge
-from tests.support.engine import Script, sync, warehouse
+from replay.postmortem import operations
+from tests.support.engine import Script, open_log, sync, warehouse
 from tests.test_writers import Session
 from writers import spool, sql
 from writers.duckdb import large_rows, row_groups
@@ -24,7 +25,7 @@ TABLE = TableName("tester", "t")
 @pytest.fixture(autouse=True)
 def batch_sizes(monkeypatch):
     """Shrinks the bounds, and notes the size of every batch that a writer is given."""
-    for module in (spool, sql, large_rows):
+    for module in (spool, sql, large_rows, operations):
         monkeypatch.setattr(module, "BATCH_BYTES", BATCH_BYTES)
     monkeypatch.setattr(merge, "_PART_BYTES", BATCH_BYTES)
     sizes, commit = [], DuckDBWriter.commit
@@ -106,6 +107,17 @@ def test_large_rows_are_found_by_key_after_every_one_was_replaced(tmp_path):
     with closing(warehouse(tmp_path).open("reader", tmp_path)) as writer:
         batches = list(writer.read(TABLE))
     assert sum(map(len, batches)) == 40 and max(batch.nbytes for batch in batches) <= 2 * BATCH_BYTES
+
+
+def test_the_operations_of_a_log_are_put_in_order_a_few_at_a_time(tmp_path):
+    def alternate(sink, state):
+        for number in range(30):
+            sink.upsert("tu"[number % 2], {"id": number, "v": document(number)})
+
+    sync(Script(alternate, [{"table": name, "primary_key": ["id"]} for name in "tu"]), tmp_path)
+    logged = operations.LogOperations(open_log(tmp_path))
+    assert [operation.data["id"] for operation in logged] == list(range(30))
+    assert max(batch.nbytes for batch in logged.to_arrow().to_batches()) <= 2 * BATCH_BYTES
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("OPLOG_TEST_SEEDS", 2))))
