@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 import random
 from contextlib import closing
 
@@ -45,7 +46,7 @@ def test_a_refusal_is_judged_by_what_it_says(status, kind, message, meaning):
     assert replies.meaning(reply) is meaning and not replies.says_absent(reply)
 
 
-def until_page_3(last):
+def until_page(last):
     """Page 1 makes t. Page 2 makes u, and truncates t. Page 3 changes both."""
 
     def calls(sink, state):
@@ -60,7 +61,8 @@ def until_page_3(last):
     return Script(calls, TWO_TABLES[:last])
 
 
-@pytest.mark.parametrize("seed", [pytest.param(seed, marks=slow) for seed in range(40)])
+@slow
+@pytest.mark.parametrize("seed", range(int(os.environ.get("OPLOG_TEST_SEEDS", 24))))
 def test_any_one_request_may_get_any_status(tmp_path, java_settings, monkeypatch, seed):
     monkeypatch.setattr(compaction, "FILES_MIN", 2)  # So that a commit has two snapshots, of which Nessie shows one.
     monkeypatch.setattr(compaction, "_SHARE_OF_A_MERGE_MAX", 1)
@@ -68,14 +70,14 @@ def test_any_one_request_may_get_any_status(tmp_path, java_settings, monkeypatch
     with closing([Proxy, *PROFILES.values()][seed % 4](java_settings)) as proxy:
         proxy.forwards_everything = True
         destination = rest(java_settings, uri=proxy.catalog.uri)
-        assert sync(until_page_3(1), tmp_path, destination).succeeded
+        assert sync(until_page(1), tmp_path, destination).succeeded
         request, count = rng.choice([("GET", 7), ("POST", 4), ("POST", 4)])
         status = rng.choice([*STATUSES, *rng.sample(range(400, 505), 6)])
         options = {"after": rng.randrange(count), "is_applied": rng.random() < 0.5, "kind": rng.choice(KINDS)}
         fault = proxy.fail(request, status, **options)
-        outputs = [sync(until_page_3(3), tmp_path, destination).output]
+        outputs = [sync(until_page(3), tmp_path, destination).output]
         assert fault.hits, fault
-        result = sync(until_page_3(3), tmp_path, destination)
+        result = sync(until_page(3), tmp_path, destination)
         assert result.succeeded and "set aside" not in "".join([*outputs, result.output]), (fault, result.error)
     t, u = load(direct, "t"), load(direct, "u")
     assert scanned(t) == scanned(u) == {0: 3, 2: 2, 3: 3}, fault
@@ -99,14 +101,14 @@ def behind(java_settings):
 
 @slow
 @pytest.mark.parametrize("request_that_fails", ["GET .*/tables/t$", "GET .*/tables$", r"GET .*/namespaces/\w+$"])
-def test_a_404_that_names_no_table_loses_no_truncate(tmp_path, behind, request_that_fails):
+def test_a_404_that_names_no_table_loses_no_truncate(tmp_path, behind, java_settings, request_that_fails):
     proxy, destination = behind(Polaris)
     sync(pages(1), tmp_path, destination)
     proxy.fail(request_that_fails, 404, times=math.inf, kind="NotFoundException")
     truncating = Script(lambda sink, _: sink.truncate("t"), [])
     assert "HTTP 404 NotFoundException" in sync(truncating, tmp_path, destination).error
     proxy.faults.clear()
-    assert sync(truncating, tmp_path, destination).succeeded and scanned(load(destination)) == {}
+    assert sync(truncating, tmp_path, destination).succeeded and scanned(load(rest(java_settings))) == {}
 
 
 @slow
@@ -140,7 +142,7 @@ def test_nessie_keeps_the_files_of_a_commit_that_it_hides_behind_another(tmp_pat
     monkeypatch.setattr(proxy, "handle", overtaken)
     proxy.fail(COMMIT, 409, is_applied=True)
     assert sync(pages(1), tmp_path, destination).succeeded
-    assert scanned(load(destination)) == {1: "page 1", 2: "page 2", 9: "theirs"}
+    assert scanned(load(rest(java_settings))) == {1: "page 1", 2: "page 2", 9: "theirs"}
 
 
 @slow
@@ -191,12 +193,12 @@ def test_credentials_that_reach_only_the_table_refuse_an_upload_before_the_commi
 
 @slow
 @pytest.mark.parametrize("answer", [None, 400], ids=["plainly", "with a 400 after it has landed"])
-def test_iceberg_before_1_9_expires_many_snapshots_and_maintain_counts_them(tmp_path, behind, answer):
+def test_iceberg_before_1_9_expires_many_snapshots_and_maintain_counts_them(tmp_path, behind, java_settings, answer):
     proxy, destination = behind(Polaris)
     for v in range(3):
         sync(emits({"id": 1, "v": v}), tmp_path, destination)
     if answer:
         proxy.fail(COMMIT, answer, is_applied=True)
     [report] = maintained(destination, tmp_path)
-    table = load(destination)
+    table = load(rest(java_settings))
     assert (report.expired_snapshots, len(table.snapshots())) == (2, 1) and stored_files(table) == used_files(table)

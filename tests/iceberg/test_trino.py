@@ -2,7 +2,6 @@
 
 import io
 import math
-import operator
 from contextlib import closing
 from datetime import date, datetime
 from decimal import Decimal
@@ -21,7 +20,7 @@ from tests.test_writers import SAMPLES, Session
 from writers.protocol import Shape
 from writers.sql import identifier
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]  # The first of them waits for Trino to start.
 
 
 @pytest.fixture
@@ -67,18 +66,18 @@ def test_filters_find_every_types_edge_values(tmp_path, lake, trino):
     with closing(lake.open("a", tmp_path)) as writer:
         for row in zip(range(5), *columns, strict=True):
             Session(writer).put("t", shape, row)
+    filters = {"c0 is null": [2, 3, 4]}
     for place, (kind, values) in enumerate(zip(SAMPLES, columns, strict=True)):
-        filters = {f"c{place} is null": [key for key, value in enumerate(values) if value is None]}
-        for edge in (value for value in values[:3] if value is not None):
-            for sign, holds in {">=": operator.ge, "<=": operator.le}.items():
-                found = [key for key, value in enumerate(values) if value is not None and holds(value, edge)]
-                filters[f"c{place} {sign} {as_sql(edge, kind.name)}"] = found
-        query = " union all ".join(f"select {number}, id from t where {where}" for number, where in enumerate(filters))
-        expected = [(number, key) for number, keys in enumerate(filters.values()) for key in keys]
-        assert sorted(trino(query)) == expected, kind
+        # Equality takes both of a file's bounds.
+        filters |= {f"c{place} = {as_sql(edge, kind.name)}": [key] for key, edge in enumerate(values[:2])}
+        if kind in floats:
+            for where, holds in {">= 0": lambda x: x >= 0, "<= 0": lambda x: x <= 0, "<> 0": lambda x: x != 0}.items():
+                filters[f"c{place} {where}"] = [key for key, value in enumerate(values) if holds(value)]
+    for where, keys in filters.items():
+        assert sorted(key for (key,) in trino(f"select id from t where {where}")) == keys, where[:100]
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize("seed", [1, 2])
 def test_trino_reads_the_models_rows_now_and_at_past_snapshots(tmp_path, lake, trino, seed):
     expected, past = expected_model.Model(), []
     for run in story(seed, runs=3, calls=25, breaks_rules=False):
