@@ -56,6 +56,7 @@ class LocalCatalog:
         self._is_read_only = read_only
         self._storage = Storage(threads, disk, root=self._folder)
         self._connection: sqlite3.Connection | None = None
+        self._encoded_schemas: dict[str, dict[int, tuple[Json, msgspec.Raw]]] = {}
         self._one_at_a_time = threading.Lock()
 
     def namespaces(self) -> list[str]:
@@ -177,8 +178,16 @@ class LocalCatalog:
             json["metadata-log"] = [*base.json.get("metadata-log", ()), entry][-kept:]
             number = int(match[1]) + 1 if (match := re.search(r"/(\d+)-[^/]*$", base.file)) else 0
         file = f"{base.metadata_folder}/{number:05}-{uuid4()}.metadata.json"
-        self._storage.write(file, msgspec.json.encode(json))
+        self._storage.write(file, msgspec.json.encode(json | {"schemas": self._encoded(json)}))
         return Metadata(json, file)
+
+    def _encoded(self, json: Json) -> list[msgspec.Raw]:
+        """A table's schemas. Those of a table that has gained its columns one by one are most of its metadata."""
+        known = self._encoded_schemas.setdefault(json["table-uuid"], {})
+        for schema in json["schemas"]:
+            if known.get(schema["schema-id"], (None,))[0] is not schema:
+                known[schema["schema-id"]] = schema, msgspec.Raw(msgspec.json.encode(schema))
+        return [known[schema["schema-id"]][1] for schema in json["schemas"]]
 
     def _versions_to_keep(self, base: Metadata) -> int:
         """Each has every schema and snapshot, so unless the owner says how many, large ones are kept fewer."""

@@ -68,28 +68,32 @@ def data_files(batches: Iterable[pa.RecordBatch], iceberg_schema: Json) -> Itera
     fields = tuple((field["name"], field["id"], field["required"]) for field in iceberg_schema["fields"])
     groups = row_groups(pa.Table.from_batches([batch]) for batch in batches)
     for first in groups:
-        layout = _layout(first.schema, fields)
-        sink, footers, rows, nans = pa.BufferOutputStream(), list[pq.FileMetaData](), 0, Counter[int]()
-        with pq.ParquetWriter(
-            sink,
-            layout.schema,
-            use_dictionary=len(first) >= _DICTIONARY_ROWS_MIN,
-            dictionary_pagesize_limit=_DICTIONARY_BYTES_MAX,
-            write_statistics=True,
-            # A page ends only between two of these batches.
-            write_batch_size=max(min(_PAGE_BYTES * len(first) // max(_size_bytes(first), 1), 1024), 1),
-            metadata_collector=footers,
-            **_OPTIONS,
-        ) as writer:
-            for group in chain([first], groups):
-                writer.write_table(stored := pa.Table.from_arrays(group.columns, schema=layout.schema))
-                rows += len(group)
-                nans.update(_nan_counts(stored, layout))
-                if rows >= FILE_ROWS_MAX or sink.tell() >= FILE_BYTES_MAX:
-                    break
-        statistics = _statistics(footers[0], layout) | {"nan_value_counts": dict(nans)}
-        is_small = rows == len(stored) and stored.get_total_buffer_size() <= _SMALL_FILE_BYTES
-        yield Encoded(sink.getvalue(), statistics, stored if is_small else None)
+        yield _data_file(first, groups, _layout(first.schema, fields))
+
+
+def _data_file(first: pa.Table, rest: Iterator[pa.Table], layout: _Layout) -> Encoded:
+    """It takes row groups until it is full."""
+    sink, footers, rows, nans = pa.BufferOutputStream(), list[pq.FileMetaData](), 0, Counter[int]()
+    with pq.ParquetWriter(
+        sink,
+        layout.schema,
+        use_dictionary=len(first) >= _DICTIONARY_ROWS_MIN,
+        dictionary_pagesize_limit=_DICTIONARY_BYTES_MAX,
+        write_statistics=True,
+        # A page ends only between two of these batches.
+        write_batch_size=max(min(_PAGE_BYTES * len(first) // max(_size_bytes(first), 1), 1024), 1),
+        metadata_collector=footers,
+        **_OPTIONS,
+    ) as writer:
+        for group in chain([first], rest):
+            writer.write_table(stored := pa.Table.from_arrays(group.columns, schema=layout.schema))
+            rows += len(group)
+            nans.update(_nan_counts(stored, layout))
+            if rows >= FILE_ROWS_MAX or sink.tell() >= FILE_BYTES_MAX:
+                break
+    statistics = _statistics(footers[0], layout) | {"nan_value_counts": dict(nans)}
+    is_small = rows == len(stored) and stored.get_total_buffer_size() <= _SMALL_FILE_BYTES
+    return Encoded(sink.getvalue(), statistics, stored.combine_chunks() if is_small else None)
 
 
 def delete_file(data_location: str, rows: BitMap) -> Encoded:

@@ -119,6 +119,9 @@ def _schema(shape: Shape, old_fields: dict[str, Json], last_id: int) -> Json:
     fields = []
     for name, kind in shape.columns.items():
         field = old_fields.get(name, {})
+        if field and (field["type"], field["required"]) == (_iceberg_type(kind), name in shape.key):
+            fields.append(field)  # The same object, since a table keeps every schema that it has had.
+            continue
         if not field or not _is_promotion(_logical_type(field), _LOGICAL_TYPES.get(_iceberg_type(kind), kind)):
             last_id += 1
             field = field | {"id": last_id}

@@ -109,14 +109,17 @@ class Draft:
         return [entry for entry in table.entries if not entry.is_data and needy.isdisjoint(table.targets(entry))]
 
     def _write_rows(self, batches: Iterable[pa.RecordBatch], snapshot: Json) -> list[FileEntry]:
-        entries = []
-        for encoded in parquet.data_files(batches, self.table.metadata.schema):
-            location = self._write_parquet("", encoded)
-            entries.append(FileEntry.new(DataFileContent.DATA, location, encoded, snapshot))
+        schema = self.table.metadata.schema
+
+        def write(encoded: parquet.Encoded) -> FileEntry:
+            entry = FileEntry.new(DataFileContent.DATA, self._write_parquet("", encoded), encoded, snapshot)
             if encoded.rows is not None:
-                names = {field["id"]: field["name"] for field in self.table.metadata.schema["fields"]}
-                self.table.data_file(entries[-1]).remember(encoded.rows, names)
-        return entries
+                names = {field["id"]: field["name"] for field in schema["fields"]}
+                self.table.data_file(entry).remember(encoded.rows, names)
+            return entry
+
+        # A loop's variable would hold one file in memory while the next is encoded.
+        return list(map(write, parquet.data_files(batches, schema)))
 
     def _next_snapshot(self) -> Json:
         metadata, snapshot_id = self.table.metadata, secrets.randbits(63)

@@ -19,7 +19,7 @@ from writers.iceberg.format.row_numbers import as_array, as_bitmap
 from writers.iceberg.table import key_index
 from writers.iceberg.table.cache import Cache
 from writers.iceberg.table.data_file import Columns, DataFile
-from writers.spool import Spool
+from writers.spool import BATCH_BYTES, Spool
 
 _MEMORY_LIMIT = "700MB"
 # An index costs about as much as this many scans, so a sync with a checkpoint or two builds none.
@@ -41,9 +41,11 @@ class Finder:
         self._scans: Counter[str] = Counter()
         self._indexes: WeakKeyDictionary[DataFile, tuple[Columns, pa.Table | None]] = WeakKeyDictionary()
 
-    def find(self, files: Iterable[DataFile], key: Columns, bound_type: str, keys: Spool) -> dict[DataFile, BitMap]:
+    def find(self, files: list[DataFile], key: Columns, bound_type: str, keys: Spool) -> dict[DataFile, BitMap]:
         """Deleted rows are found too. `key` has the types of `keys`, and `bound_type` is its first column's."""
-        files = _within_bounds(list(files), key, bound_type, keys)
+        if files and keys.size_bytes > BATCH_BYTES:
+            keys = self._without_other_columns(keys, key)
+        files = _within_bounds(files, key, bound_type, keys)
         found: dict[DataFile, BitMap] = {}
         if len(keys) <= _FEW_KEYS_MAX and not any(pa.types.is_floating(field.type) for _, field in key):
             small = [file for file in files if 0 < file.row_count < _INDEXED_ROWS_MIN]
@@ -52,6 +54,12 @@ class Finder:
             settled = set(small) if len(key) == 1 else set(small) - suspects.keys()
             files = [file for file in files if file not in settled]
         return found | self._join(files, key, keys) if files else found
+
+    def _without_other_columns(self, rows: Spool, key: Columns) -> Spool:
+        """A copy, since one column of a spilled batch keeps the whole batch in memory."""
+        schema = pa.schema(field for _, field in key)
+        copies = ([pa.concat_arrays([batch[name]]) for name in schema.names] for batch in rows)
+        return Spool(schema, self._scratch, (pa.RecordBatch.from_arrays(copy, schema=schema) for copy in copies))
 
     def _join(self, files: list[DataFile], key: Columns, keys: Spool) -> dict[DataFile, BitMap]:
         names, width = [field.name for _, field in key], len(key)
