@@ -103,8 +103,8 @@ def delete_file(data_location: str, rows: BitMap) -> Encoded:
     )
     schema = pa.schema(
         [
-            _stored_field(pa.field("file_path", locations.type, nullable=False), DELETED_PATH_ID),
-            _stored_field(pa.field("pos", pa.int64(), nullable=False), _DELETED_ROW_ID),
+            _stored_field("file_path", locations.type, DELETED_PATH_ID, is_required=True),
+            _stored_field("pos", pa.int64(), _DELETED_ROW_ID, is_required=True),
         ]
     )
     sink = pa.BufferOutputStream()
@@ -159,15 +159,16 @@ def _layout(schema: pa.Schema, fields: tuple[tuple[str, int, bool], ...]) -> _La
     stored, measured = [], []
     for place, column in enumerate(schema):
         field_id, is_required = by_name[column.name]
-        stored.append(_stored_field(column.with_nullable(not is_required), field_id))
+        stored.append(_stored_field(column.name, column.type, field_id, is_required=is_required))
         if place < _MEASURED_COLUMNS_MAX or is_required or column.name in (SYNCED, DELETED):
             measured.append((place, field_id, column.type))
     return _Layout(pa.schema(stored), measured)
 
 
-def _stored_field(field: pa.Field, field_id: int) -> pa.Field:
-    field = field.with_type(pa.int32()) if field.type == pa.int16() else field
-    return field.with_metadata({FIELD_ID: str(field_id)})
+@lru_cache(4096)
+def _stored_field(name: str, arrow_type: pa.DataType, field_id: int, *, is_required: bool) -> pa.Field:
+    stored_type = pa.int32() if arrow_type == pa.int16() else arrow_type
+    return pa.field(name, stored_type, not is_required, {FIELD_ID: str(field_id)})
 
 
 def _nan_counts(rows: pa.Table, layout: _Layout) -> dict[int, int]:

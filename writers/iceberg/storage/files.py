@@ -144,6 +144,9 @@ def write_object(filesystem: FileSystem, path: str, chunks: Iterable[bytes | pa.
 
 def _chunks(content: bytes | pa.Buffer) -> Iterator[bytes]:
     """So that a large file is never copied whole."""
+    if isinstance(content, bytes):
+        yield content
+        return
     for start in range(0, len(content), _CHUNK_BYTES):
         yield bytes(memoryview(content)[start : start + _CHUNK_BYTES])
 

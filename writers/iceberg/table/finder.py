@@ -136,12 +136,13 @@ def _with_each_part_of_a_key(files: list[DataFile], key: Columns, keys: Spool) -
     if not files:
         return {}
     wanted = [pa.concat_arrays([batch[field.name] for batch in keys]) for _, field in key]
-    found = {}
+    stored = pa.concat_tables(piece for file in files for piece in file.take(key, None))
+    matches = reduce(pc.and_, (pc.is_in(*pair) for pair in zip(stored.columns, wanted, strict=True))).combine_chunks()
+    found, start = {}, 0
     for file in files:
-        stored = pa.concat_tables(file.take(key, None))
-        matches = reduce(pc.and_, (pc.is_in(*pair) for pair in zip(stored.columns, wanted, strict=True)))
-        if rows := as_bitmap(pc.indices_nonzero(matches.combine_chunks())):
-            found[file] = rows
+        if (own := matches[start : start + file.row_count]).true_count:
+            found[file] = as_bitmap(pc.indices_nonzero(own))
+        start += file.row_count
     return found
 
 
