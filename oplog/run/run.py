@@ -28,6 +28,7 @@ from oplog.run.loader_client import LoaderLink, LoaderNews, LoaderProcess
 from oplog.run.messages import Messages, messages_of_a_run
 from oplog.run.result import Result
 from oplog.run.streams import masking
+from oplog.run.workers import masking_in_workers
 from oplog.signals import signal_of, stopping_on_signals
 from oplog.sink.failure import Failure, interrupted_by
 from oplog.sink.source import Source
@@ -134,7 +135,12 @@ class Run:
         self._calls = CallWatcher(self._result.state, self._mask)
         self._mask.recall(self._appender.ledger.secrets, self._appender.log_id)
         self._learn_secrets(ready.state)
-        with masking(self._mask), self._console.progress(self._progress), self._interrupts.handled():
+        with (
+            masking(self._mask),
+            masking_in_workers(),
+            self._console.progress(self._progress),
+            self._interrupts.handled(),
+        ):
             with messages_of_a_run() as messages:
                 intake, raised = self._call_source(ready, messages)
             intake.record_messages(messages.rest(self._mask), waits=True)

@@ -78,6 +78,16 @@ def around_terminal_writes(around: AroundAWrite) -> Iterator[None]:
         _remove_unused_filters()
 
 
+def mask_until_exit(masks: "list[Mask]") -> None:
+    """For a worker process, which has no run of its own."""
+    _install_filters()
+    _masks.extend(masks)
+
+
+def current_masks() -> "list[Mask]":
+    return list(_masks)
+
+
 def is_masking() -> bool:
     return bool(_masks)
 

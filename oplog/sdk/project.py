@@ -101,10 +101,17 @@ def run_script(script: str, arguments: Sequence[str]) -> None:
     main.__file__, sys.argv = str(path), [script, *arguments]
     with our_packages():
         from oplog.run.inputs import configuration_to_mask
+        from oplog.run.workers import masking_in_workers
         from state.project import Project
 
         mask = Mask(configuration_to_mask(Project(path.parent)))
-    with sdk_for_workers(), project_packages(path.parent), masking(mask), messages_for_the_next_run():
+    with (
+        sdk_for_workers(),
+        project_packages(path.parent),
+        masking(mask),
+        masking_in_workers(),
+        messages_for_the_next_run(),
+    ):
         try:
             exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(main))
         except Exception as error:
