@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 @click.option("--against", metavar="DEST", help="Also compare this destination with a fresh replay.")
 @options.of_a_query
 def verify(as_json: bool, **settings: Any) -> None:
-    """Check every frame of the log. Changes nothing; exits 1 on damage."""
+    """Check the whole log for damage.
+
+    It changes nothing. It exits with 1 if the log is damaged, or if the destination named by --against differs.
+    """
     with output.answer(as_json) as show:
         verification = api.verify(**settings)
         show(verification, _verification_lines(verification))
@@ -82,14 +85,18 @@ def repair(project: str, yes: bool) -> None:
 @click.command("prune")
 @click.option("--before", type=int, metavar="N", help="Only segments that end before checkpoint N.")
 @click.option("--older-than", metavar="AGE", help="Only segments older than this, such as 30d or 12h.")
-@click.option("--even-if-needed", is_flag=True, help="Also those that a known destination still lacks.")
+@click.option("--even-if-needed", is_flag=True, help="Also delete segments that a known destination still lacks.")
 @click.option("--no-base", is_flag=True, help="Keep no base, so that the pruned rows are gone from the log for good.")
 @click.option("--dry-run", is_flag=True, help="Only show what would go.")
 @options.project
 @options.yes
 @options.as_json
 def prune(dry_run: bool, yes: bool, no_base: bool, as_json: bool, **settings: Any) -> None:
-    """Delete old segments of the log, and keep a base of the rows that still matter."""
+    """Delete the old part of the log, and keep the rows that still matter.
+
+    The log is deleted in whole segments, oldest first, and the rows that are kept are called its base. With no option,
+    every segment goes. No destination or state file is changed.
+    """
 
     def approve(plan: PrunePlan) -> bool:
         output.show(False, None, _prune_lines(plan, settings["even_if_needed"]))
@@ -138,7 +145,7 @@ def _prune_lines(plan: PrunePlan, even_if_needed: bool) -> Iterator[str]:
 @options.project
 @click.option("--json", "as_json", is_flag=True, help="Answer in JSON.")
 def maintain(as_json: bool, **settings: Any) -> None:
-    """Compact Iceberg tables, expire their old snapshots, and delete the files that nothing uses."""
+    """Compact Iceberg tables, and delete their old snapshots and files."""
     with output.answer(as_json) as show:
         tables = api.maintain(**settings, on_table=lambda table: output.show(False, None, [_upkeep_line(table)]))
         show(tables, [] if tables else ["This destination has no table that oplog wrote."])

@@ -13,15 +13,24 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[_Command], _Comman
     return lambda command: reduce(lambda decorated, decorate: decorate(decorated), reversed(decorators), command)
 
 
-DESTINATION_HELP = "A .json destination file, iceberg:DIR, a postgresql:// URL, or any other path for a DuckDB file."
+DESTINATION_HELP = "A DuckDB file such as out.db, iceberg:DIR, an Iceberg catalog's .json file, or a postgresql:// URL."
 
 project = click.option("--project", metavar="DIR", default=".", help="The connector's folder. [default: here]")
-naming = click.option("--naming", metavar="N", help="fivetran (the default) or source. A destination keeps its first.")
-coalesce = click.option("--coalesce", is_flag=True, help="Let waiting checkpoints share an Iceberg commit.")
+naming = click.option(
+    "--naming",
+    metavar="fivetran|source",
+    help="Rename tables and columns as Fivetran does, or keep the source's names. "
+    "A destination keeps the naming that it was first filled with. [default: fivetran]",
+)
+coalesce = click.option(
+    "--coalesce",
+    is_flag=True,
+    help="In Iceberg, load the checkpoints that are waiting in one commit, and not in one each.",
+)
 yes = click.option("--yes", "-y", "--non-interactive", "--force", "yes", is_flag=True, help="Do not ask.")
 
 line = click.option(
-    "--state", "state_file", metavar="F", help="Follow this state file's line. [default: the last run's]"
+    "--state", "state_file", metavar="F", help="Use the checkpoints of this state file. [default: that of the last run]"
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Answer in JSON.")
 
@@ -34,9 +43,14 @@ of_a_query = _together(
 
 of_a_sync = _together(
     click.argument("project", default="."),
-    click.option("--configuration", metavar="F", help="A JSON file, from the project. [default: configuration.json]"),
     click.option(
-        "--state", "state_file", metavar="F", help="A JSON file, from the project. [default: files/state.json]"
+        "--configuration", metavar="F", help="The configuration, relative to the project. [default: configuration.json]"
+    ),
+    click.option(
+        "--state",
+        "state_file",
+        metavar="F",
+        help="The state file, relative to the project. [default: files/state.json]",
     ),
     naming,
     click.option(
@@ -44,7 +58,8 @@ of_a_sync = _together(
         metavar="all|none|AGE",
         default="all",
         help=(
-            "What to keep of the log: all, nothing once it is loaded, or an age such as 30d, with a base for the rest."
+            "How much of the log to keep. An age, such as 30d, prunes older runs and keeps a base of their rows. "
+            "none deletes whatever has been loaded. [default: all]"
         ),
     ),
     click.option(
@@ -53,10 +68,13 @@ of_a_sync = _together(
     click.option(
         "--yes", "-y", "yes", is_flag=True, help="Do not ask before a re-sync, or before replacing a recording."
     ),
-    click.option("--quiet", "-q", is_flag=True, help="Print only what fails the command, on standard error."),
+    click.option("--quiet", "-q", is_flag=True, help="Print only why the command failed, on standard error."),
     click.option("--json", "as_json", is_flag=True, help="Print the result in JSON, and the rest on standard error."),
     click.option(
-        "--fail-on", metavar="KIND", multiple=True, help="Exit with 1 on a finding of this kind, or on any. Repeatable."
+        "--fail-on",
+        metavar="KIND",
+        multiple=True,
+        help="Exit with 1 if there is a finding of this kind. Repeat it, or give 'any'.",
     ),
 )
 

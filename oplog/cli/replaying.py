@@ -19,15 +19,21 @@ if TYPE_CHECKING:
 @click.command("replay")
 @click.option("--to", metavar="DEST", required=True, help=options.DESTINATION_HELP)
 @click.option("--until", type=int, metavar="N", help="Stop after checkpoint N.")
-@click.option("--table", "tables", metavar="T", multiple=True, help="Only this table; may be repeated.")
+@click.option("--table", "tables", metavar="T", multiple=True, help="Load only this table. May be repeated.")
 @click.option("--move", is_flag=True, help="Replace the tables of a destination that is on another line, or past N.")
 @options.naming
 @options.coalesce
 @click.option("--current-schema", is_flag=True, help="Take keys and types from today's schema(), not the logged ones.")
-@click.option("--configuration", metavar="F", help="For that schema(). [default: configuration.json]")
+@click.option(
+    "--configuration", metavar="F", help="The configuration for --current-schema. [default: configuration.json]"
+)
 @options.of_a_query
 def replay(as_json: bool, **settings: Any) -> None:
-    """Fold the log into a destination, from where that destination is."""
+    """Load a destination from the log, without running the connector.
+
+    It goes on from the checkpoint that the destination has reached. To run the connector on a recording of its
+    source, use `oplog debug --replay` instead.
+    """
     if not settings["current_schema"]:
         do_without_pandas()
     with output.answer(as_json) as show:
@@ -48,7 +54,10 @@ def replay(as_json: bool, **settings: Any) -> None:
 @options.yes
 @options.as_json
 def rewind(checkpoint: int, **settings: Any) -> None:
-    """Take the state and the tables back to checkpoint N. 0 is before the first."""
+    """Take the state and the tables back to checkpoint N.
+
+    With 0, it goes back to before the first checkpoint. Nothing is erased from the log.
+    """
     _go_back(partial(api.rewind, checkpoint), **settings)
 
 

@@ -46,10 +46,13 @@ def _importing() -> Iterator[None]:
 @options.of_a_sync
 @click.option("--max-records", type=click.IntRange(1), metavar="N", help="Stop at the Nth row, and load those rows.")
 @click.option("--record", metavar="NAME", help="Save the source's answers and the result in recordings/NAME/.")
-@click.option("--replay", metavar="NAME", help="Run on that recording, with no source, and compare the result.")
+@click.option("--replay", metavar="NAME", help="Run on a recording instead of the source, and compare the result.")
 @click.option("--approve", is_flag=True, help="With --replay: accept the new result.")
 def debug(record: str | None, replay: str | None, approve: bool, **settings: Any) -> None:
-    """Run a connector into files/warehouse.db, or record or replay it."""
+    """Run a connector into files/warehouse.db, or record or replay its source.
+
+    PROJECT is the folder that has connector.py. By default it is the current one.
+    """
     if record is not None and replay is not None:
         raise click.UsageError("give either --record or --replay, not both")
     if approve and replay is None:
@@ -95,7 +98,10 @@ def _replay_and_exit(name: str, yes: bool, as_json: bool, fail_on: tuple[str, ..
 @click.option("--to", metavar="DEST", help=options.DESTINATION_HELP)
 @options.coalesce
 def run(destination_file: str | None, to: str | None, **settings: Any) -> None:
-    """Run a connector into Iceberg, or another destination."""
+    """Run a connector into Iceberg, PostgreSQL or any DuckDB file.
+
+    PROJECT is the folder that has connector.py. By default it is the current one.
+    """
     if destination_file and to:
         raise click.UsageError("give either --to or --destination-file, not both")
     file = None if to else destination_file or Path(settings["project"], "destination.json")
