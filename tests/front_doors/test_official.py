@@ -70,3 +70,14 @@ def test_without_a_known_sdk_it_says_what_to_install(version, monkeypatch):
     monkeypatch.setattr(metadata, "version", installed)
     with pytest.raises(OplogError, match="pip install --no-deps"):
         supply_core()
+
+
+def test_what_the_connector_prints_as_it_is_imported_is_masked(official, tmp_path):
+    (project := tmp_path / "shop").mkdir()
+    write_connector(project, "pass")
+    (project / "configuration.json").write_text(json.dumps({"api_key": "sk-4f9a1c77e2"}))
+    with (project / "connector.py").open("a") as file:
+        file.write("print('the key is sk-4f9a1c77e2')\n")
+    output = oplog(tmp_path, "fivetran", "debug", "shop")
+    assert "the key is <api_key>" in output
+    assert "sk-4f9a1c77e2" not in output

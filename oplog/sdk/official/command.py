@@ -4,13 +4,19 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from enum import Enum
 from importlib import metadata
+from pathlib import Path
 
 from oplog.errors import OplogError
+from oplog.masking import Mask
+from oplog.run.inputs import configuration_to_mask
 from oplog.run.isolation import their_packages
 from oplog.run.messages import keep_message, messages_for_the_next_run
+from oplog.run.streams import masking
 from oplog.sdk.official import core, values
+from state.project import Project
 
 _DISTRIBUTION = "fivetran-connector-sdk"
 _CORE = "fivetran_connector_sdk_core"
@@ -24,8 +30,16 @@ _HOW_TO_INSTALL = (
 def run_official(arguments: Sequence[str]) -> None:
     supply_core()
     os.environ.setdefault("DO_NOT_TRACK", "1")
-    with their_packages(path_will_change=True), messages_for_the_next_run():
+    is_a_sync = not {"debug", "run"}.isdisjoint(arguments)
+    masked_output = masking(_mask_of_the_project(arguments)) if is_a_sync else nullcontext()
+    with their_packages(path_will_change=True), messages_for_the_next_run(), masked_output:
         importlib.import_module("fivetran_connector_sdk_cli.cli").main(arguments)
+
+
+def _mask_of_the_project(arguments: Sequence[str]) -> Mask:
+    """The SDK imports the connector before it hands us a configuration, and the connector may print one by then."""
+    folders = (word for word in arguments if os.path.isfile(Path(word, "connector.py")))
+    return Mask(configuration_to_mask(Project(next(folders, "."))))
 
 
 def supply_core() -> None:
