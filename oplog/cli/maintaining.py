@@ -107,7 +107,8 @@ def prune(dry_run: bool, yes: bool, no_base: bool, as_json: bool, **settings: An
     do_without_pandas()
     with output.answer(as_json) as show:
         plan = api.prune(**settings, base=not no_base, approve=approve)
-        show(plan, [] if plan.is_empty or dry_run else [f"Deleted {counted(plan.segments, 'segment')}."])
+        done = f"Deleted {counted(plan.segments, 'segment')}." if plan.segments else "Deleted."
+        show(plan, [] if plan.is_empty or dry_run else [done])
 
 
 def _prune_lines(plan: PrunePlan, even_if_needed: bool) -> Iterator[str]:

@@ -52,7 +52,11 @@ def project_state(project: Project, named: str | os.PathLike[str] | None, is_nee
     named = named or os.environ.get("FIVETRAN_STATE")
     path = Path(os.path.abspath(project.folder / os.path.expanduser(named))) if named else project.state
     is_pipe = path.exists() and not path.is_file()
-    if is_needed and (named or path.exists()):
+    if is_needed and named and not path.exists():
+        raise OplogError(
+            f"cannot find the state file {path}. Check the path. To start a new one, create that file with {{}} in it."
+        )
+    if is_needed and path.exists():
         state = checked_state(read_object(path, "state", blank_is_empty=True), f"the state file {path}")
         if is_pipe:
             return project.state, state

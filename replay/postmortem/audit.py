@@ -14,7 +14,7 @@ from replay.choices import logged_naming
 from replay.fold.workspace import Workspace
 from replay.load.known import KnownDestination, label_of, read_note
 from replay.load.loader import LoadOptions
-from replay.load.reading import uploads_in, whole_line
+from replay.load.reading import Undeliverable, check_whole, uploads_in, whole_line
 from replay.load.scratch import scratch_tables
 from replay.load.standing import standing_of
 from replay.postmortem.comparison import TableDifference, compare_rows
@@ -51,6 +51,12 @@ def audit(log: Log, destination: Destination, state_file: str | None) -> Audit:
         lacking = lines.line(KnownDestination(label, number, is_local=False).head(lines, state_file)).without(line)
         if not number and lacking.changes_rows:
             raise OplogError(f"{label} has no checkpoint of this log. Fill it with `oplog replay`.")
+        try:
+            check_whole(log, line)
+        except Undeliverable as error:
+            raise OplogError(
+                f"{label} cannot be compared with a replay: {error}. Leave out `--against` to check only the log."
+            ) from None
         options = LoadOptions(contents.naming or logged_naming(log, number), default_schema=writer.default_schema)
         with scratch_tables(log, number, options, scratch) as folded, closing(Workspace(scratch)) as workspace:
             expected = folded.tables()

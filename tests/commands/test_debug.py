@@ -112,7 +112,9 @@ def test_files_saved_on_windows_read_like_clean_ones(encoding, tmp_path):
 @pytest.mark.skipif(os.name == "nt", reason="needs /dev/stdin")
 def test_a_state_from_a_pipe_and_a_named_one_that_is_missing(tmp_path):
     write_connector(tmp_path, ECHO)
-    assert "cannot find the state file" in oplog(tmp_path, "debug", "--state", "nope.json", status=1)
+    refusal = oplog(tmp_path, "debug", "--state", "nope.json", status=1)
+    assert "cannot find the state file" in refusal
+    assert "create that file with {} in it" in refusal
     oplog(tmp_path, "debug", "--state", "/dev/stdin", typed='{"piped": 1}')
     assert json.loads((tmp_path / "files/state.json").read_text()) == {"piped": 1, "ran": 1}
 

@@ -23,6 +23,13 @@ def test_verify_and_repair(tmp_path):
     assert "The log is sound" in oplog(tmp_path, "verify")
 
 
+def test_verify_says_why_it_cannot_compare_after_a_prune_with_no_base(tmp_path):
+    sync(pages(2), tmp_path)
+    api.prune(project=tmp_path, base=False)
+    with pytest.raises(api.OplogError, match=r"warehouse\.db cannot be compared with a replay: .* pruned\. Leave out"):
+        api.verify(against=tmp_path / "files/warehouse.db", project=tmp_path)
+
+
 def test_prune(tmp_path):
     sync(pages(2), tmp_path)
     assert "1 segment" in oplog(tmp_path, "prune", "--dry-run", "--yes")
