@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from oplog.log import records
-from oplog.log.lines import DIGEST_BYTES, Flag, Lines, Span
+from oplog.log.lines import DIGEST_BYTES, Flag, Line, Lines, Span
 from oplog.log.records import Counts, Lost, Record
 from oplog.model import Declaration, Naming, Position, SourceTable
 
@@ -181,3 +181,12 @@ def may_differ_from_its_line(lines: Lines, number: int, destination: str) -> boo
     first = root.first if root.skips and root.destination == destination else 1
     others = (part for part in lines.standing() if first <= part.first <= number and part.first not in line)
     return any(part.last_with(Flag.CHANGES_ROWS) for part in others)
+
+
+def may_hide_a_redeclaration(line: Line, replay_options: str) -> bool:
+    """Whether `replay --current-schema`, of which format 1 logged nothing, may have filled a destination on this line.
+
+    The destination says so itself until its next sync. After that, only a change in the declarations is left to see.
+    """
+    has_changed = len({part.span.declarations_digest for part in line.parts}) > 1
+    return bool(line.parts) and line.parts[0].span.is_format_1 and (has_changed or bool(replay_options))

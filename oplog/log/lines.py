@@ -269,6 +269,17 @@ class Lines(msgspec.Struct):
                 return last or span.parent
         return own[-1].parent if own else 0
 
+    def sharing_with(self, state_file: str) -> set[str]:
+        """The other state files whose last runs went to the same destination as this one's."""
+        went_to = {span.state_file: span.destination for span in self.spans if span.kind == "run"}
+        return {name for name, label in went_to.items() if label == went_to.get(state_file)} - {state_file}
+
+    def furthest_head(self, state_file: str) -> int:
+        """This file's head, or a later checkpoint to which a file that shares its destination has taken its line."""
+        own = self.head(state_file)
+        others = map(self.head, self.sharing_with(state_file))
+        return max((head for head in others if own in self.line(head)), default=own)
+
     @property
     def last_state_file(self) -> str:
         return self.spans[-1].state_file if self.spans else ""

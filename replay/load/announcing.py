@@ -31,11 +31,8 @@ def announce(decision: Decision, situation: Situation, say: Say) -> None:
     offers = replace(request.offers, state_file="" if name == lines.last_state_file else name)
     lacking = lines.line(place.number).without(lines.line(reached))
     lack = f"{label} lacks {checkpoint_range(lacking.first, lacking.last)}"
-    two_lines = (
-        f"{label} {f'is at {describe_line(lines, reached)}' if reached else 'has no checkpoint'}, and "
-        "the state is at "
-        f"{describe_line(lines, place.number)}"
-    )
+    standing = f"is at {describe_line(lines, reached)}" if reached else "has no checkpoint"
+    two_lines = f"{label} {standing}, and the state is at {describe_line(lines, place.number)}"
     until = () if place.number == lines.head(name) else ("--until", place.number)
     match decision:
         case Decision.GO_ON:
@@ -65,8 +62,8 @@ def announce(decision: Decision, situation: Situation, say: Say) -> None:
             _stop(
                 f"{what} is at a checkpoint {number} which is not in this log; the log was restored, or the "
                 "project was copied",
-                f"go back to what this log has with {offers.rewind(lines.head(name))}, or {RESYNC}. Either keeps "
-                "the destination's rows",
+                f"go back to what this log has with {offers.rewind(lines.furthest_head(name))}, or {RESYNC}. "
+                "Either keeps the destination's rows",
             )
         case Decision.STOP_PARTIAL:
             _stop(

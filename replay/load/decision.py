@@ -17,7 +17,7 @@ class Facts:
     relation: Relation
     is_resync: bool
     is_shared: bool
-    has_tables: bool
+    has_tables: bool  # This log has written to it. The user's own tables do not count.
     lacks_rows: bool  # The checkpoints that it lacks change rows.
     went_elsewhere: bool  # Some of those were not sent to it, or it had them and lost them.
     is_own_line: bool  # All that a move would take from it came from this state file, or was taken back.

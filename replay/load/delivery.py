@@ -7,6 +7,7 @@ from pathlib import Path
 
 from oplog.errors import OplogError
 from oplog.log.checkpoints import checkpoints_after, checkpoints_on
+from oplog.log.format_1 import may_hide_a_redeclaration
 from oplog.log.lines import Line
 from oplog.log.reader import Log
 from oplog.log.records import RunStarted
@@ -22,6 +23,8 @@ from replay.load.standing import MissingTables, standing_of
 from writers.destination import Destination
 from writers.protocol import Contents, TableChange, Writer
 
+CURRENT_SCHEMA = "--current-schema"
+
 
 class NotRebuiltUnasked(OplogError):
     """A shared destination has lost tables that the log can rebuild. Its owner may have meant to drop them."""
@@ -36,7 +39,12 @@ class Move:
 
 
 class Delivery:
-    """`reached` is the checkpoint that the destination stands for. Unless `is_placed`, the log lacks its position."""
+    """One open destination, and what it takes to bring it to a checkpoint of the log.
+
+    `reached` is the checkpoint whose tables it holds. If its position is not in the log, `is_placed` is false and
+    `reached` is 0. `contents` is what it held when it was opened, and `note` is what the project remembers of it.
+    A table that it has lost is brought back only if it `rebuilds`; otherwise that raises `NotRebuiltUnasked`.
+    """
 
     def __init__(
         self,
@@ -78,10 +86,21 @@ class Delivery:
 
     @property
     def mixed(self) -> frozenset[TableName]:
+        """The tables that have rows from elsewhere."""
         return self._writer.contents().mixed | self.loader.adopted
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether a replay filled it with something other than the fold of its line, so that no sync may go on."""
+        lines, options = self.log.lines, self.contents.replay_options
+        span = lines.span_of(self.reached)
+        if options.startswith(CURRENT_SCHEMA) and span and span.is_format_1:
+            # Format 1 logged nothing for that option, and let a sync go on if the replay had reached the log's end.
+            return lines.line(lines.head()).after(self.reached).changes_rows
+        return bool(options)
+
     def finish_files(self) -> None:
-        """A crash may have come between a commit and the placing of its uploads."""
+        """Places the last commit's uploads, in case a crash came between the commit and their placing."""
         if self.is_placed and self.reached and not self.loader.adopted:
             noted = self.note.checkpoint if self.note else 0
             self._restore_uploads(self.log.lines.line(noted) if noted else self.line.up_to(self.reached - 1))
@@ -102,6 +121,7 @@ class Delivery:
         self.loader.take(checkpoints_after(self.log.reopened(), after))
 
     def load(self) -> Iterator[Commit]:
+        """Commits what the loader was given. A lost table is brought back as soon as a checkpoint needs it."""
         if not self._is_noted:
             self.keep_note()
         while True:
@@ -119,6 +139,7 @@ class Delivery:
                 self.restore({missing.table, *declared})
 
     def needs_a_move(self, target: int) -> bool:
+        """Whether tables have to be replaced, because loading the checkpoints that it lacks would not get it there."""
         here, there = self.line, self.log.lines.line(target)
         lacking = there.without(here)
         return (
@@ -131,26 +152,30 @@ class Delivery:
     def plan_move(self, target: int) -> Move:
         """Replaces the tables that either line touched after they parted, and drops those that the new one lacks."""
         log, contents, there = self.log, self._writer.contents(), self.log.lines.line(target)
-        pieces = self.line.without(there), there.without(self.line)
-        left, joined = (tables_touched(log, piece, self.loader.names) for piece in pieces)
+        surplus, lacking = self.line.without(there), there.without(self.line)
+        left, joined = (tables_touched(log, piece, self.loader.names) for piece in (surplus, lacking))
+        # None stands for every table.
         touched = None if left is None or joined is None else left | joined | contents.ahead.keys()
         own = contents.own if touched is None else contents.own & touched
         self._refuse_rows_from_elsewhere(own & self.mixed)
+        if surplus.last_change and may_hide_a_redeclaration(self.line, contents.replay_options):
+            self._refuse_rows_from_elsewhere(self._larger_than_their_folds(own))
         changes = self._rebuilt(target, lambda table: touched is None or table in touched)
         rebuilt = {change.table for change in changes}
         self._refuse_rows_from_elsewhere(rebuilt & (contents.tables - contents.own))
         return Move(changes, own - rebuilt)
 
     def check_redeclaration(self, number: int, declarations: Sequence[Declaration]) -> None:
-        """Before it is logged: declarations that the line cannot be folded under would spoil it for every command."""
+        """Raises unless the line can be folded under these declarations. Once logged, they hold for every command."""
         tables = {self.loader.names.table(declaration.table) for declaration in declarations}
         self._refuse_rows_from_elsewhere(self.mixed & tables)
         self._rebuilt(number, tables.__contains__)
 
     def carry_out(self, move: Move, target: int) -> Commit:
+        """Makes the move in one commit, and then gives the destination the uploads of its new line."""
         here, writer = self.line, self._writer
-        self.keep_note()  # After a crash, it says which line's uploads are in place.
-        # A dropped table's uploads go first, since it may take the table to reach them.
+        self.keep_note()  # After a crash, the note tells which line's uploads are in place.
+        # A dropped table's uploads are removed first, since a writer may need the table to find them.
         for table, path in self._uploads_on(here) if move.dropped else ():
             if table in move.dropped:
                 writer.remove_file(table, path)
@@ -162,34 +187,24 @@ class Delivery:
         self.keep_note()
         return Commit(target, reshaped=reshaped, rows=sum(len(change.rows) for change in move.changes))
 
-    def restore(self, tables: Iterable[TableName] | None) -> None:
-        """Rebuilds those of these tables that were dropped or rolled back; with None, all that were."""
+    def restore(self, tables: Iterable[TableName]) -> None:
+        """Rebuilds those of these tables that were dropped or rolled back."""
         contents = self._writer.contents()
+        if lost := {table for table in tables if self._is_lost(table, contents)}:
+            known = [table for table in lost if table in contents.tables or self.missing.is_surely_gone(table)]
+            self._bring_back(lost.__contains__, surely_lost=listed(known) if known else "")
+            self.missing.settle(lost)
 
-        def is_lost(table: TableName) -> bool:
-            return table in contents.rolled_back or (table not in contents.tables and table in self.missing)
-
-        lost = None if tables is None else set(filter(is_lost, tables))
-        if lost or (lost is None and (self.missing or contents.rolled_back)):
-            self.log = self.log.reopened()
-            try:
-                self._rebuild(is_lost if lost is None else lost.__contains__)
-            except (Undeliverable, NotRebuiltUnasked) as error:
-                surely = [
-                    t for t in lost or contents.rolled_back if t in contents.tables or self.missing.is_surely_gone(t)
-                ]
-                is_sure = surely or (lost is None and self.missing.is_any_surely_gone)
-                if self.is_resync:  # It fetches every row again.
-                    self.loader.adopted |= contents.rolled_back
-                elif isinstance(error, NotRebuiltUnasked):
-                    raise
-                elif is_sure:
-                    cause = f"{self.label} has lost {listed(surely) if surely else 'tables'}, and cannot get them back"
-                    raise Undeliverable(f"{cause}: {error}") from None
-            self.missing.settle(lost or set())
+    def restore_all(self) -> None:
+        """Rebuilds every table that was dropped or rolled back. The notes have no names, so the fold finds which."""
+        contents = self._writer.contents()
+        if self.missing or contents.rolled_back:
+            unnamed = "tables" if self.missing.is_any_surely_gone else ""
+            surely_lost = listed(contents.rolled_back) if contents.rolled_back else unnamed
+            self._bring_back(lambda table: self._is_lost(table, contents), surely_lost=surely_lost)
 
     def keep_note(self, *, passed: int = 0) -> None:
-        """Says that the destination holds `reached`, uploads included, and that nothing up to `passed` waits for it."""
+        """Notes that the destination holds `reached`, uploads included, and that nothing up to `passed` waits for it."""
         if not self._keeps_notes:
             return
         contents, log_id, before = self._writer.contents(), self.log.log_id, self.note
@@ -212,6 +227,25 @@ class Delivery:
     def close(self) -> None:
         self.loader.close()
 
+    def _is_lost(self, table: TableName, contents: Contents) -> bool:
+        return table in contents.rolled_back or (table not in contents.tables and table in self.missing)
+
+    def _bring_back(self, is_lost: Callable[[TableName], bool], *, surely_lost: str) -> None:
+        """Rebuilds the lost tables. `surely_lost` names those that the destination is known to have had.
+
+        The others may never have existed, so it is no error if the log cannot rebuild them.
+        """
+        self.log = self.log.reopened()
+        try:
+            self._rebuild(is_lost)
+        except (Undeliverable, NotRebuiltUnasked) as error:
+            if self.is_resync:  # It fetches every row again, so the tables can stay as they are.
+                self.loader.adopted |= self._writer.contents().rolled_back
+            elif isinstance(error, NotRebuiltUnasked):
+                raise
+            elif surely_lost:
+                raise Undeliverable(f"{self.label} has lost {surely_lost}, and cannot get them back: {error}") from None
+
     def _rebuild(self, is_lost: Callable[[TableName], bool]) -> None:
         self._refuse_rows_from_elsewhere(frozenset(filter(is_lost, self.mixed)))
         if (start := self.line.midway_start) and start.had_tables:
@@ -232,20 +266,30 @@ class Delivery:
         self.rebuilt += tables
 
     def _rebuilt(self, number: int, is_wanted: Callable[[TableName], bool]) -> list[TableChange]:
+        """The wanted tables, whole, as the line of this checkpoint folds them."""
         included, stored = self._options.is_included, self._writer.contents().tables
         options = replace(self._options, is_included=lambda table: included(table) and is_wanted(table))
         with scratch_tables(self.log, number, options, self._scratch) as folded:
             return [TableChange(name, *table, replaces_all=name in stored) for name, table in folded.tables().items()]
+
+    def _larger_than_their_folds(self, tables: frozenset[TableName]) -> set[TableName]:
+        """Those that have more rows than the line gives them, as they do if an unlogged replay mended their key."""
+        try:
+            folded = {change.table: len(change.rows) for change in self._rebuilt(self.reached, tables.__contains__)}
+        except Undeliverable:
+            return set()
+        return {table for table in tables if sum(map(len, self._writer.read(table))) > folded.get(table, 0)}
 
     def _refuse_rows_from_elsewhere(self, tables: frozenset[TableName] | set[TableName]) -> None:
         if tables:
             raise Undeliverable(f"replacing {listed(tables)} would lose rows that did not come from this log")
 
     def _half_made(self) -> dict[TableName, Position]:
+        """The tables that an unfinished commit had reached when the destination was opened, if none has followed."""
         return dict(self.contents.ahead) if self.loader.shown == self.contents.position else {}
 
     def _restore_uploads(self, before: Line, but_not: frozenset[TableName] = frozenset()) -> None:
-        """Gives every path that either line has written since they parted the file that the present one has there."""
+        """Changes the uploads of the line `before` into those of the present one, wherever the two may differ."""
         log, now, names = self.log, self.line, self.loader.names
         joined = now.without(before)
         paths = self._uploads_on(now) if is_pruned(log, joined) else uploads_in(checkpoints_on(log, joined), names)

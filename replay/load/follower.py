@@ -18,7 +18,7 @@ from replay.load.known import label_of, read_note
 from replay.load.loader import Commit, LoadOptions
 from replay.load.messages import Committed, Failed, Finished, Ready, Reply, Said, Start
 from replay.load.narration import Narrator
-from replay.load.offers import RESYNC
+from replay.load.offers import RESYNC, Offers
 from replay.load.reading import Undeliverable
 from replay.load.resuming import Resumption
 from replay.load.states import settle_states
@@ -33,7 +33,10 @@ _GATHERING_SECONDS = 0.1
 
 
 class Follower:
-    """After an error that `may_pass`, the same step can be tried again."""
+    """Loads one run. Its steps are `start`, perhaps `restore`, `follow` after each checkpoint, and `finish`.
+
+    After an error that `may_pass`, the same step can be tried again.
+    """
 
     def __init__(
         self,
@@ -53,17 +56,18 @@ class Follower:
         self._narrator = Narrator(self._say)
         self._coalesces = request.coalesce or request.destination.coalesces
         self._has_suggested_coalescing = self._coalesces
-        self._has_yielded_state = False
+        self._has_warned_of_an_edit = False
         self._has_named_viewer = False
         self._writer: Writer | None = None
         self._delivery: Delivery | None = None
         self._ready: Ready | None = None
-        self._has_begun = False
+        self._has_begun = False  # The run is in the log.
         self._is_following = False  # The destination is at the run's parent, or past it.
         self._end = 0  # The log's last checkpoint before the run.
-        self._unsettled: LoggedCheckpoint | None = None
+        self._unsettled: LoggedCheckpoint | None = None  # It is committed, and its state is not written yet.
 
     def start(self) -> Ready:
+        """Opens the destination, and takes it to where the run starts."""
         self._close()
         request, project = self._request, self._project
         log = Log(project.log, project.disk, self._key)
@@ -114,7 +118,7 @@ class Follower:
                 self._say("WARNING", "the loader is far behind; with --coalesce, waiting checkpoints share a commit")
 
     def rest(self) -> None:
-        """For when there has been nothing to load for a while, so that people can look at the tables."""
+        """Lets go of the destination while there is nothing to load, so that people can look at the tables."""
         self._narrator.flush()
         if self._writer:
             self._writer.let_go()
@@ -134,14 +138,14 @@ class Follower:
             self._say("WARNING", f"{error} Meanwhile the sync goes on into the log, and is loaded when that is done.")
 
     def may_pass(self, error: Exception) -> bool:
-        """A destination that cannot be opened at all stops the run at once."""
+        """Whether trying again may help. A destination that could not be opened at all stops the run at once."""
         return self._delivery is not None and isinstance(error, Unavailable | OSError)
 
     def failure(self, error: Exception) -> Failed:
         """Puts an error into words, with the way on."""
         self._narrator.flush()
         delivery, offers = self._delivery, self._request.offers
-        # A run that has begun is the last one, so commands follow its state file unasked.
+        # Commands follow the last run's state file, so they need `--state` only if this run never began.
         if delivery and not self._has_begun and delivery.log.lines.last_state_file != self._request.state_file:
             offers = replace(offers, state_file=self._request.state_file)
         if isinstance(error, Undeliverable):
@@ -152,24 +156,28 @@ class Follower:
             )
         if delivery is None or isinstance(error, Held | LogDamaged):
             return Failed(str(error), may_pass=self.may_pass(error))
-        # The note lags if a checkpoint was committed, and its uploads could not be placed.
-        checkpoint, whole = delivery.loader.next_waiting, delivery.note.checkpoint if delivery.note else 0
-        if not (checkpoint and isinstance(error, Unloadable) and error.checkpoint):
-            is_stuck = checkpoint or (
-                isinstance(error, Unloadable | Unavailable | OSError) and whole < delivery.reached
-            )
-            hint = offers.if_it_repeats(delivery.reached if checkpoint else whole)
-            return Failed(
-                f"{str(error).rstrip('.')}. {hint}" if is_stuck else str(error), may_pass=self.may_pass(error)
-            )
-        rewind = f"go back to before it with {offers.rewind(delivery.reached)}"
+        checkpoint = delivery.loader.next_waiting
+        if checkpoint and isinstance(error, Unloadable) and error.checkpoint:
+            return self._refusal(error, checkpoint, delivery, offers)
+        # The note is behind if a checkpoint was committed, and its uploads could not be placed.
+        noted = delivery.note.checkpoint if delivery.note else 0
+        lacks_uploads = isinstance(error, Unloadable | Unavailable | OSError) and noted < delivery.reached
+        message = str(error)
+        if checkpoint or lacks_uploads:
+            message = f"{message.rstrip('.')}. {offers.if_it_repeats(delivery.reached if checkpoint else noted)}"
+        return Failed(message, may_pass=self.may_pass(error))
+
+    def _refusal(self, error: Unloadable, checkpoint: LoggedCheckpoint, delivery: Delivery, offers: Offers) -> Failed:
+        """For a checkpoint that the destination can never take.
+
+        It is set aside if it was meant for this destination, and neither a table nor the state has had it yet.
+        """
         note = StateFile(self._project, checkpoint.opening.state_file, delivery.log.id).note
-        is_own = checkpoint.opening.destination == delivery.label and not delivery.loader.is_midway
-        if is_own and note and checkpoint.number > note.passed:
+        is_own = checkpoint.opening.destination == delivery.label
+        if is_own and not delivery.loader.is_midway and note and checkpoint.number > note.passed:
             return Failed(str(error), error.row, set_aside_from=checkpoint.number)
-        return Failed(
-            f"{delivery.label} cannot take checkpoint {checkpoint.number}: {error} To go on, {rewind}.", error.row
-        )
+        cause = f"{delivery.label} cannot take checkpoint {checkpoint.number}: {error}"
+        return Failed(f"{cause} To go on, go back to before it with {offers.rewind(delivery.reached)}.", error.row)
 
     def _deliver(self, log: Log, contents: Contents, naming: Naming) -> Delivery:
         destination = self._request.destination
@@ -213,17 +221,17 @@ class Follower:
         contents, assumed = self._writer.contents(), self._delivery
         assumed.close()
         delivery = self._deliver(assumed.log, contents, self._ready.naming)
-        if not (
-            delivery.is_placed
-            and (
-                contents.position == assumed.loader.shown
-                or delivery.reached in assumed.log.lines.line(self._ready.parent)
-            )
-        ):
+        line = assumed.log.lines.line(self._ready.parent)
+        is_as_assumed = delivery.is_placed and (contents.position == assumed.loader.shown or delivery.reached in line)
+        if delivery.is_partial or not is_as_assumed:
             self._delivery = assumed
-            raise OplogError(
-                f"{delivery.label} was changed while another program held it, so nothing was loaded. Run again."
+            cause = (
+                f"was filled by `oplog replay` with {contents.replay_options}, so nothing was loaded. Use another "
+                "destination"
+                if delivery.is_partial
+                else "was changed while another program held it, so nothing was loaded. Run again"
             )
+            raise OplogError(f"{delivery.label} {cause}.")
         delivery.finish_files()
         if delivery.reached != self._ready.parent:
             self._narrate(delivery.go_to(self._ready.parent))
@@ -238,11 +246,11 @@ class Follower:
         self._narrator.flush()
 
     def _settle(self) -> None:
-        """Writes the last commit's state. It stays to be done until it has worked."""
+        """Writes the last commit's state to its file. If that fails, the next call tries again."""
         if (checkpoint := self._unsettled) and self._delivery:
             file = StateFile(self._project, checkpoint.opening.state_file, self._delivery.log.id)
-            if not file.advance(checkpoint.position, checkpoint.record.state) and not self._has_yielded_state:
-                self._has_yielded_state = True
+            if not file.advance(checkpoint.position, checkpoint.record.state) and not self._has_warned_of_an_edit:
+                self._has_warned_of_an_edit = True
                 self._say("WARNING", f"{file.name} was changed by hand, so it is left as it is")
             self._unsettled = None
 

@@ -34,10 +34,15 @@ class Offers(Struct, frozen=True):
 
 def offers_for(destination: Destination, project: Project, to: str = "", state_file: str = "") -> Offers:
     """`to` is the destination's file as the user named it. A URL is not repeated, since it may hold a password."""
-    is_here = project.folder == Path.cwd()
+    folder = project_option(project)
     if path := destination.local_path:
-        to = destination.label.replace(str(path), project.shorten(str(path))) if is_here else destination.label
-    return Offers(to or destination.label, "" if is_here else str(project.folder), state_file)
+        to = destination.label if folder else destination.label.replace(str(path), project.shorten(str(path)))
+    return Offers(to or destination.label, folder, state_file)
+
+
+def project_option(project: Project) -> str:
+    """What `--project` has to say. It is empty if this command runs in the project's folder."""
+    return "" if project.folder == Path.cwd() else str(project.folder)
 
 
 RESYNC = (

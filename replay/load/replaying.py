@@ -18,17 +18,20 @@ from oplog.model import Declaration, Naming, TableName
 from replay.choices import choose_checkpoint, choose_naming, choose_table, logged_naming, source_tables
 from replay.load.amending import amend
 from replay.load.announcing import describe_line
-from replay.load.delivery import Delivery
+from replay.load.delivery import CURRENT_SCHEMA, Delivery
 from replay.load.known import label_of
 from replay.load.loader import LoadOptions
 from replay.load.messages import Say
 from replay.load.narration import Narrator
 from replay.load.offers import RESYNC, Offers
 from replay.load.reading import Undeliverable, redeclarations_on
-from replay.load.resuming import CURRENT_SCHEMA, relation_of
+from replay.load.resuming import relation_of
 from replay.load.retry import with_last_waits
+from replay.load.states import pending_at_the_end
 from replay.rules.names import Names
+from state.project import Project
 from state.scratch import scratch_folder
+from state.state_file import StateFile
 from writers.destination import Destination
 from writers.protocol import Writer
 
@@ -133,9 +136,9 @@ class Replay:
             assert self._settings.declarations is not None
             trial = replace(options, redeclarations=[(sys.maxsize, self._settings.declarations)])
             with closing(delivery_with(trial)) as delivery:
-                self._check(delivery, options)
-                delivery.check_redeclaration(self._target, self._settings.declarations)
-            self._redeclare(self._settings.declarations, options.naming)
+                parent = self._check(delivery, options)
+                delivery.check_redeclaration(parent, self._settings.declarations)
+            self._redeclare(parent, self._settings.declarations, options.naming)
         with closing(delivery_with(options)) as delivery:
             target = self._check(delivery, options)
             replayed = self._replayed = self._replayed or self._announce(delivery, target)
@@ -147,7 +150,7 @@ class Replay:
                 replayed.rows += commit.rows
                 narrator.tell(commit)
             narrator.flush()
-            delivery.restore(None)
+            delivery.restore_all()
             replayed.rebuilt += map(str, delivery.rebuilt)
             is_final = self._settings.until is not None or self._settings.moves
             delivery.keep_note(passed=self._log.ledger.position.number if is_final else 0)
@@ -160,10 +163,13 @@ class Replay:
         if not delivery.is_placed:
             raise OplogError(
                 f"{label} is at a checkpoint {contents.position.number} which is not in this log; the log was "
-                "restored, or the "
-                f"project was copied. Nothing was changed. Replay into a new destination, or {RESYNC}."
+                "restored, or the project was copied. Nothing was changed. Replay into a new destination, or "
+                f"{RESYNC}."
             )
-        if (contents.position.number or contents.ahead) and contents.replay_options != options.replay_options:
+        is_alike = contents.replay_options == options.replay_options or not (
+            delivery.is_partial or options.replay_options
+        )
+        if (contents.position.number or contents.ahead) and not is_alike:
             raise OplogError(
                 f"{label} was filled with other replay options ({contents.replay_options or 'none'}). Nothing was "
                 "changed. Use the same options and schema, or another destination."
@@ -187,8 +193,8 @@ class Replay:
         until = () if settings.until is None else ("--until", settings.until)
         raise OplogError(
             f"{label} is at {describe_line(lines, delivery.reached)}, {relation} "
-            f"{describe_line(lines, self._target)}. Nothing was "
-            f"changed. {its_own}To replace its rows, run {settings.offers.replay(*until, '--move')}."
+            f"{describe_line(lines, self._target)}. Nothing was changed. {its_own}"
+            f"To replace its rows, run {settings.offers.replay(*until, '--move')}."
         )
 
     def _announce(self, delivery: Delivery, target: int) -> Replayed:
@@ -206,21 +212,28 @@ class Replay:
             _as_logged(self._settings.declarations)
         ]
 
-    def _redeclare(self, declarations: Sequence[Declaration], naming: Naming) -> None:
+    def _redeclare(self, parent: int, declarations: Sequence[Declaration], naming: Naming) -> None:
+        """`parent` is past the head if other state files have synced into the destination since."""
         log, head = self._log, self._target
+        name = self._settings.state_file or log.lines.last_state_file
         saved = saved_at(log, head)
         if saved is None or not saved.state:
             raise Undeliverable(f"the state of checkpoint {head} was pruned from the log")
         opening = Redeclared(
-            parent=head,
+            parent=parent,
             state=saved.state,
-            state_file=self._settings.state_file or log.lines.last_state_file,
+            state_file=name,
             destination=self._label,
             naming=naming,
             declarations=list(declarations),
         )
-        self._target = amend(log, [(opening, saved.pending_truncates)])
+        self._target = amend(log, [(opening, pending_at_the_end(log, log.lines.line(parent), head, name))])
         self._log = log.reopened()
+        # The new checkpoint repeats the head's state, which must not be written over one that the user put there.
+        file = StateFile(Project(log.folder.parent.parent, log.disk), name, log.id)
+        if (note := file.note) and note.is_replaced and note.passed >= head and not file.is_edited:
+            at = self._log.lines.position(self._target) if note.at == log.lines.position(head) else note.at
+            file.adopt(at, self._target, is_replaced=True)
 
 
 def _as_logged(declarations: Sequence[Declaration] | None) -> list[Declaration]:

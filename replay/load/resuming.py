@@ -29,11 +29,13 @@ from replay.load.states import (
 from state.project import Project
 from state.state_file import StateFile
 
-CURRENT_SCHEMA = "--current-schema"
-
 
 def relation_of(lines: Lines, destination: Line, wanted: Line) -> Relation:
-    """Checkpoints that change no row count as held everywhere, unless a rewind has taken the destination's back."""
+    """How the destination's line stands to the wanted one.
+
+    A destination that has more than is wanted still holds it, provided that it lacks no rows and that no rewind has
+    taken back what it has besides.
+    """
     surplus = destination.without(wanted)
     lacking = wanted.without(destination)
     if not surplus.last_change:
@@ -42,7 +44,11 @@ def relation_of(lines: Lines, destination: Line, wanted: Line) -> Relation:
 
 
 class Resumption:
-    """While a viewer holds the destination, `is_held` makes it decide from the notes alone, and load nothing."""
+    """Gets one state file and one destination ready for a run.
+
+    If a viewer has the destination open, it `is_held`. Then the decision rests on the project's notes, nothing is
+    loaded, and `_reached` is where the destination will be once it is free.
+    """
 
     def __init__(self, request: Start, project: Project, delivery: Delivery, say: Say, *, is_held: bool) -> None:
         self._request = request
@@ -78,26 +84,13 @@ class Resumption:
         delivery, contents = self._delivery, self._delivery.contents
         if any(delivery.missing.was_there(table) for table in contents.unreadable):
             return "unreadable"
-        # Format 1 logged nothing for `--current-schema`, and let a sync go on if that had filled it whole.
-        span, options = self._lines.span_of(delivery.reached), contents.replay_options
-        is_whole = (
-            span and span.is_format_1 and not self._lines.line(self._lines.head()).after(delivery.reached).changes_rows
-        )
-        if options and not (options.startswith(CURRENT_SCHEMA) and is_whole):
+        if delivery.is_partial:
             return "partial"
         return "placed" if delivery.is_placed else "not in the log"
 
     def _finish_what_waits(self, show: Callable[[Iterator[Commit]], None]) -> None:
-        delivery, contents, note = self._delivery, self._delivery.contents, self._delivery.note
-        waiting = note.waiting(self._lines) if note else None
-        half_made = max(
-            (position.number for position in contents.ahead.values() if self._lines.has(position)), default=0
-        )
-        # A destination that was deleted or restored since then is no longer the one that they wait for.
-        is_the_same = (
-            note and waiting and (note.checkpoint == self._reached or note.checkpoint < self._reached <= waiting.last)
-        )
-        target = waiting.last if waiting and is_the_same else half_made
+        """Loads what an earlier run logged for this destination and did not commit, and then moves the state files."""
+        delivery, contents, target = self._delivery, self._delivery.contents, self._last_waiting()
         if not self._is_held:
             delivery.finish_files()
             delivery.restore(contents.rolled_back)
@@ -106,14 +99,23 @@ class Resumption:
             try:
                 self._go_to(target, show)
             except (Undeliverable, NotRebuiltUnasked):
-                # What the state has not passed is fetched again, and the decision below sees to the rest.
-                if not self._request.is_resync and not is_pruned(
-                    self._log, self._lines.line(target).after(self._reached)
-                ):
+                # No state has passed these checkpoints, so if they were pruned, their rows can be fetched again.
+                is_gone = is_pruned(self._log, self._lines.line(target).after(self._reached))
+                if not (is_gone or self._request.is_resync):
                     raise
                 self._reached = delivery.reached
         if not self._is_held:
             settle_states(self._log, self._project, self._reached)
+
+    def _last_waiting(self) -> int:
+        """The last checkpoint that waits for this destination, or that only some of its tables have. Else 0."""
+        note = self._delivery.note
+        waiting = note.waiting(self._lines) if note else None
+        # A destination that was deleted or restored since the note is no longer the one that they wait for.
+        if note and waiting and note.checkpoint <= self._reached <= waiting.last:
+            return waiting.last
+        half_made = self._delivery.contents.ahead.values()
+        return max((position.number for position in half_made if self._lines.has(position)), default=0)
 
     def _go_to(self, target: int, show: Callable[[Iterator[Commit]], None]) -> None:
         if self._move:
@@ -123,12 +125,13 @@ class Resumption:
         self._reached = target
 
     def _facts(self, place: StatePlace, here: Line, there: Line) -> Facts:
+        """`here` is the destination's line, and `there` is the state's."""
         request, lines, note = self._request, self._lines, self._delivery.note
         surplus, lacking = here.without(there), there.without(here)
         relation, is_taken_back = relation_of(lines, here, there), lines.is_taken_back(surplus)
         # The empty state that a rewind left is a place like any other, so that every destination follows it.
         is_rewound = place.kind == "empty" and not place.is_replaced and is_taken_back and relation == "another line"
-        had = lines.line(note.checkpoint if note else 0)
+        once_held = lines.line(note.checkpoint if note else 0)
         changing = [(part.span, last) for part in lacking.parts if (last := part.last_with(Flag.CHANGES_ROWS))]
         others = Line([part for part in surplus.parts if part.span.state_file not in (request.state_file, "")])
         facts = Facts(
@@ -137,15 +140,15 @@ class Resumption:
             relation=relation,
             is_resync=request.is_resync,
             is_shared=request.destination.is_shared,
-            has_tables=self._has_tables,
+            has_tables=bool(self._delivery.contents.own or self._reached),
             lacks_rows=bool(changing),
-            went_elsewhere=any(span.destination != self._label or last in had for span, last in changing),
+            went_elsewhere=any(span.destination != self._label or last in once_held for span, last in changing),
             is_own_line=not others.last_change or lines.is_taken_back(others),
             is_warehouse=request.destination.local_path == self._project.warehouse,
             is_taken_back=is_taken_back,
             can_deliver=True,
         )
-        # Finding out may take a fold of the whole line, so it is done only if the answer matters.
+        # To find out whether the log can deliver may take a fold of the whole line, so first see if it matters.
         if decide(facts) == decide(refused := dataclasses.replace(facts, can_deliver=False)):
             return facts
         try:
@@ -155,11 +158,8 @@ class Resumption:
             return refused
         return facts
 
-    @property
-    def _has_tables(self) -> bool:
-        return bool(self._delivery.contents.tables or self._reached)
-
     def _check_deliverable(self, here: Line, there: Line) -> None:
+        """Raises `Undeliverable` if the log cannot take it there. A move that it plans is kept for `_go_to`."""
         start = there.midway_start
         if start and start.had_tables and not there.fork_with(here):
             raise Undeliverable(f"the log lacks the rows that {start.destination} had before run {start.run}")
@@ -189,10 +189,12 @@ class Resumption:
         )
 
     def _state(self, place: StatePlace) -> bytes:
-        """It comes from the log if its checkpoint still waits for another destination, or for a viewer to leave."""
+        """The state that the connector gets. It comes from the log if the file has not reached its last checkpoint."""
         request, note = self._request, self._file.note
-        if request.is_resync or request.given_state is not None:
-            return b"{}" if request.is_resync else request.given_state or b"{}"
+        if request.is_resync:
+            return b"{}"
+        if request.given_state is not None:
+            return request.given_state or b"{}"
         if note and not place.is_replaced and place.number > note.passed:
             if not self._is_held:
                 settle_states(self._log, self._project, place.number)
@@ -201,12 +203,14 @@ class Resumption:
         return json.dumps(self._file.read() or {}).encode()
 
     def _note_state(self, end: int) -> None:
-        """Lets this run's checkpoints be written over the file as it stands now, and keeps where it is until then."""
+        """Notes the file as it stands, so that this run's checkpoints may be written over it.
+
+        Its place is noted too, in case the run makes no checkpoint. `end` is the log's last checkpoint.
+        """
         file, lines = self._file, self._lines
         if (note := file.note) and not file.is_edited:
-            if (
-                note.passed > end
-            ):  # The log was restored, so its next checkpoints have numbers that the file has passed.
+            # After a restore, the log's next checkpoints have numbers that the file has already passed.
+            if note.passed > end:
                 file.adopt(note.at or Position(note.passed, ""), end, is_replaced=note.is_replaced)
             return
         try:
@@ -220,6 +224,7 @@ class Resumption:
             file.adopt(lines.position(place.number) if is_placed else None, end, is_replaced=True)
 
     def _pending_truncates(self, place: StatePlace) -> list[DeferredTruncate]:
+        """The deferred truncates that this run inherits. It inherits none unless it goes on from the same state."""
         last = last_place(self._log, self._file) or 0
         pending = pending_truncates(self._log, last, self._file.name)
         here, there = self._lines.line(self._reached), self._lines.line(last)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from oplog.log.format_1 import may_differ_from_its_line
-from oplog.log.lines import Lines
+from oplog.log.lines import Line, Lines
 from oplog.log.reader import Log
 from oplog.model import TableName
 from replay.load.known import KnownDestination, table_digest
@@ -48,7 +48,7 @@ class MissingTables:
         self._log_id = log.log_id
         self._noted = noted or {}
         # By digest, a checkpoint at which it is known to have had each.
-        self.once_there = {digest: at for digest, at in (noted or {}).items() if at in line}
+        self.once_there = _noted_on(log, line, self._noted, names)
         self.resync_at = max((part.first for part in line.parts if part.span.is_resync), default=0)
         unnoted = line.without(log.lines.line(note.checkpoint)) if note and noted is not None else line
         # Checkpoints that the note has not seen touch these, but may have made no table of them.
@@ -66,7 +66,7 @@ class MissingTables:
         return self._digest(table) in self._noted
 
     def is_surely_gone(self, table: TableName) -> bool:
-        """And no re-sync has since fetched its rows again."""
+        """Whether the destination is known to have had it, and no re-sync has since fetched its rows again."""
         return table in self and self.once_there.get(self._digest(table), 0) >= max(self.resync_at, 1)
 
     @property
@@ -78,3 +78,19 @@ class MissingTables:
 
     def _digest(self, table: TableName) -> str:
         return table_digest(self._log_id, table)
+
+
+def _noted_on(log: Log, line: Line, noted: dict[str, int], names: Names) -> dict[str, int]:
+    """The noted tables that this line has, each with a checkpoint on it.
+
+    A table that was noted on another line counts if that line left it alone after the two parted.
+    """
+    found = {digest: at for digest, at in noted.items() if at in line}
+    elsewhere = {digest: at for digest, at in noted.items() if digest not in found}
+    for number in set(elsewhere.values()):
+        other = log.lines.line(number)
+        fork = other.fork_with(line)
+        if fork and (touched := tables_touched(log, other.after(fork), names)) is not None:
+            digests = {table_digest(log.log_id, table) for table in touched}
+            found |= {digest: fork for digest, at in elsewhere.items() if at == number and digest not in digests}
+    return found

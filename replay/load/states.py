@@ -20,7 +20,7 @@ from state.state_file import StateFile, state_files
 class StatePlace(NamedTuple):
     """`number` is its checkpoint; for an empty state, where it last was; for an ambiguous one, the equal checkpoint.
 
-    It `is_replaced` unless it is the very state that oplog left there.
+    It `is_replaced` unless it is the state that oplog last left for its file, or one equal to that.
     """
 
     kind: StateKind
@@ -62,7 +62,7 @@ def place_of(log: Log, file: StateFile, given: State | None, destination_line: L
     digest = lines.digest_of_state(state)
     by_file = last_equal_by_file(lines, digest)
     if equal := destination_line.last_with_state(digest) or by_file.get(file.name):
-        return StatePlace("placed", equal)
+        return StatePlace("placed", equal, is_replaced=equal != last)
     if by_file:
         return StatePlace("ambiguous", max(by_file.values()))
     if given is None and last != 0:
@@ -112,6 +112,11 @@ def pending_truncates(log: Log, number: int, state_file: str) -> list[DeferredTr
         return span is not None and (span.state_file == state_file or span.kind == "unknown")
 
     return list(filter(is_own, saved.pending_truncates)) if saved else []
+
+
+def pending_at_the_end(log: Log, line: Line, number: int, state_file: str) -> list[DeferredTruncate]:
+    """Those that were pending at this checkpoint of the line, as they stand after the rest of it."""
+    return sparing(pending_truncates(log, number, state_file), line.after(number))
 
 
 def sparing(truncates: list[DeferredTruncate], since: Line) -> list[DeferredTruncate]:

@@ -4,7 +4,7 @@ import json
 import shutil
 import time
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -40,11 +40,11 @@ class RepairPlan(msgspec.Struct):
 
 @dataclass
 class _SoundPart:
+    """The log up to its first damage, which ends at `end_offset` of the tip's segment."""
+
     tip: Tip
     end_offset: int = 0
     damage: LogDamaged | None = None
-    # By their first checkpoints, the states that runs past the damage began with, where those can still be read.
-    starting_states: dict[int, bytes] = field(default_factory=dict)
 
 
 class Repair:
@@ -57,6 +57,9 @@ class Repair:
         self._lines = self._sound.tip.lines
         self._good = self._sound.tip.ledger.position.number
         self._files = state_files(project, log.id)
+        self._last_passed = max((file.note.passed for file in self._files if file.note), default=0)
+        # The states that lost runs began with, by their first checkpoints, where those can still be read.
+        self._starting_states: dict[int, bytes] = {}
         self._lost = self._lost_spans() if self._sound.damage else []
 
     def plan(self) -> RepairPlan | None:
@@ -66,9 +69,8 @@ class Repair:
         if sound.damage is None:
             damage = check_base(log)
             return RepairPlan(damage, good, good, Path(damage.file).stat().st_size, {}, aside) if damage else None
-        passed = (file.note.passed for file in self._files if file.note)
-        last = max(good, _last_logged(log, sound.tip), *passed, *(d.checkpoint for d in known_destinations(log)))
-        last = max([last, *(span.last for span in self._lost)])
+        loaded = (destination.checkpoint for destination in known_destinations(log))
+        last = max(good, self._last_passed, _last_logged(log, sound.tip), *loaded, *(span.last for span in self._lost))
         mask = Mask({})
         mask.recall(sound.tip.ledger.secrets, log.log_id)
         rewinds = {
@@ -108,7 +110,7 @@ class Repair:
         return note is not None and (note.at.number if note.at else note.passed) > self._good
 
     def _take_back(self, file: StateFile, plan: RepairPlan) -> Rewound:
-        """Returns the record that tells commands where the file now is."""
+        """Writes the file's earlier state, and returns the record that tells commands where the file now is."""
         assert file.note
         left, (number, state) = file.note.passed, self._way_back(file)
         span = self._lines.span_of(number)
@@ -124,22 +126,33 @@ class Repair:
     def _way_back(self, file: StateFile) -> tuple[int, bytes]:
         """The last sound checkpoint on the file's own line, and the state to go on from. If in doubt, that is empty."""
         assert file.note
-        number, first_own = file.note.at.number if file.note.at else file.note.passed, None
-        if file.note.at is None:
+        number = file.note.at.number if file.note.at else file.note.passed
+        if file.note.at is None:  # Release 0.1 did not note a file's place.
             number = max((span.last for span in self._lost if span.state_file == file.name), default=number)
-        while number > self._good and (span := self._lost_span(number)):
-            first_own = span if span.state_file == file.name else first_own
-            number = self._good if span.first <= self._good else span.parent
-        if number > self._good:
+        ancestor, lost = self._walk_back(number)
+        if ancestor is None:
             return 0, b"{}"
-        if first_own and first_own.first > self._good:
-            began_with = b"{}" if first_own.starts_empty else self._sound.starting_states.get(first_own.first)
-            if began_with:
-                return number, began_with
-        return number, self._state_of(self._lines.line(number).last_of(file.name))
+        first = next((span for span in reversed(lost) if span.state_file == file.name), None)
+        if first and first.starts_empty and first.first > self._good:
+            return ancestor, b"{}"
+        # If lost checkpoints came before the file's first lost run, the state that it began with may have passed them.
+        if first and first.parent <= self._good < first.first and first.first in self._starting_states:
+            return ancestor, self._starting_states[first.first]
+        return ancestor, self._state_of(self._lines.line(ancestor).last_of(file.name))
+
+    def _walk_back(self, number: int) -> tuple[int | None, list[Span]]:
+        """A checkpoint's last sound ancestor, or None if that is not known, and the lost spans on the way to it."""
+        lost: list[Span] = []
+        while number > self._good:
+            span = next((span for span in self._lost if span.first <= number <= span.last), None)
+            if span is None:
+                return None, lost
+            lost.append(span)
+            number = self._good if span.first <= self._good else span.parent
+        return number, lost
 
     def _state_of(self, number: int) -> bytes:
-        """It reads from the log's start, since finding a checkpoint's segment may run into the damage."""
+        """A sound checkpoint's state. This reads from the log's start, since a search may run into the damage."""
         with suppress(LogDamaged):
             if number <= self._log.pruned_to:
                 return next((kept.state for kept in summary_of(self._log).kept if kept.number == number), b"") or b"{}"
@@ -149,9 +162,6 @@ class Repair:
                     return cursor.ledger.current_state
         return b"{}"
 
-    def _lost_span(self, number: int) -> Span | None:
-        return next((span for span in self._lost if span.first <= number <= span.last), None)
-
     def _lost_spans(self) -> list[Span]:
         """What can still be told of the checkpoints past the damage: from the index, and from sound openings."""
         log = self._log
@@ -159,45 +169,51 @@ class Repair:
         is_current = index and index.lines.position(self._good) == self._lines.position(self._good)
         spans = {span.first: span for span in index.lines.spans if span.flags} if index and is_current else {}
         for number in (number for number in log.present if number >= self._sound.tip.segment):
-            opened: list[Span] = []
-            with suppress(LogDamaged):
-                cursor = Cursor(log, number, with_tail=True)
-                for frame, record in cursor:
-                    if frame.segment.header.number != number:
-                        break
-                    is_continued = isinstance(record, Ledger) and record.opening and frame.segment.header.version > 1
-                    if (opening := cursor.ledger.opening) and (isinstance(record, Opening) or is_continued):
-                        before = frame.place.checkpoints
-                        is_new = isinstance(record, Opening)
-                        parent = opening.parent if is_new and frame.segment.header.version > 1 else before
-                        span = Span("run", before + 1, parent, state_file=opening.state_file)
-                        span.starts_empty = is_new and opening.state == b"{}"
-                        opened.append(span)
-                        self._sound.starting_states[span.first] = cursor.ledger.current_state
-            # A segment has the checkpoints of one run, so those past the damage are that run's too.
-            for span, following in zip(
-                opened, [*(span.first for span in opened[1:]), self._end_of(number) + 1], strict=False
-            ):
-                span.resize(following - 1)
+            for span in self._spans_in(number):
                 if span.flags and (span.first not in spans or spans[span.first].last < span.last):
                     spans[span.first] = span
         return [span for _, span in sorted(spans.items()) if span.last > self._good]
+
+    def _spans_in(self, segment: int) -> list[Span]:
+        """A span for each opening that can be read in this segment. It also notes the states that they began with."""
+        spans: list[Span] = []
+        with suppress(LogDamaged):
+            cursor = Cursor(self._log, segment, with_tail=True)
+            for frame, record in cursor:
+                if frame.segment.header.number != segment:
+                    break
+                opening, has_parents = cursor.ledger.opening, frame.segment.header.version > 1
+                begins = isinstance(record, Opening)
+                goes_on = isinstance(record, Ledger) and has_parents  # Its run began in an earlier segment.
+                if opening and (begins or goes_on):
+                    before = frame.place.checkpoints
+                    parent = opening.parent if begins and has_parents else before
+                    span = Span("run", before + 1, parent, state_file=opening.state_file)
+                    span.starts_empty = begins and opening.state == b"{}"
+                    spans.append(span)
+                    self._starting_states[span.first] = cursor.ledger.current_state
+        # No run begins halfway through another's segment, so the checkpoints past the damage are the last span's.
+        ends = [*(span.first - 1 for span in spans[1:]), self._end_of(segment)]
+        for span, end in zip(spans, ends, strict=False):
+            span.resize(end)
+        return spans
 
     def _end_of(self, segment: int) -> int:
         """The last checkpoint of a segment, as far as can be told."""
         with suppress(LogDamaged):
             return self._log.segment(segment + 1).header.checkpoints_before
-        passed = [file.note.passed for file in self._files if file.note]
-        return max([_last_logged(self._log, self._sound.tip), *passed]) if segment == self._log.last_segment else 0
+        if segment != self._log.last_segment:
+            return 0
+        return max(_last_logged(self._log, self._sound.tip), self._last_passed)
 
     def _lose(self, last: int) -> None:
-        """The lost checkpoints' numbers stay used, and a destination at one counts as being at its sound ancestor."""
+        """Enters the lost checkpoints in the ledger, each with its last sound ancestor.
+
+        Their numbers then stay used, and a destination at one of them counts as being at that ancestor.
+        """
         ledger = self._sound.tip.ledger
         for number in range(self._good + 1, last + 1):
-            ancestor = number
-            while ancestor > self._good:
-                span = self._lost_span(ancestor)
-                ancestor = 0 if span is None else self._good if span.first <= self._good else span.parent
+            ancestor = self._walk_back(number)[0] or 0
             if ledger.lost and ledger.lost[-1][1:] == (number - 1, ancestor):
                 ledger.lost[-1] = ledger.lost[-1]._replace(last=number)
             else:
@@ -233,7 +249,7 @@ def _sound_part(log: Log) -> _SoundPart:
 
 
 def _last_logged(log: Log, tip: Tip) -> int:
-    """As far as frame headers can still be counted, so that no checkpoint's number is used again."""
+    """The last checkpoint that a frame's header still tells of, so that no checkpoint's number is used again."""
     last = 0
     for number in (number for number in log.present if number >= tip.segment):
         with suppress(LogDamaged):

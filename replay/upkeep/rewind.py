@@ -18,9 +18,9 @@ from replay.choices import choose_checkpoint, logged_naming
 from replay.load.amending import amend
 from replay.load.delivery import Delivery, Move
 from replay.load.loader import LoadOptions
-from replay.load.offers import RESYNC
+from replay.load.offers import RESYNC, Offers, project_option
 from replay.load.reading import Undeliverable
-from replay.load.states import last_place, pending_truncates, settle_states
+from replay.load.states import last_place, pending_at_the_end, settle_states
 from state.project import Project
 from state.state_file import StateFile, state_files
 from writers.destination import Destination
@@ -87,10 +87,13 @@ class Rewind:
         if not on_line:
             raise OplogError("there is no run to undo: none has left a checkpoint on this line. See `oplog log`.")
         run = on_line[-1].span
-        if self._lines.spans[-1] is self._runs[-1] and not self._lines.last_standing(self._runs[-1]):
+        last = [span for span in self._lines.spans if span.state_file == self._name][-1]
+        if last.kind == "run" and not self._lines.last_standing(last):
+            named = "" if self._name == self._lines.last_state_file else self._name
+            offer = Offers("", project_option(self._project), named).rewind(run.parent)
             raise OplogError(
-                f"run {self._runs[-1].run} left no checkpoint, so there is nothing to undo. To undo run {run.run}, "
-                f"which came before it, use `oplog rewind {run.parent}`."
+                f"run {last.run} left no checkpoint, so there is nothing to undo. To undo run {run.run}, "
+                f"which came before it, use {offer}."
             )
         return self._carry_out(run.parent, self._starting_state(run), approve)
 
@@ -98,7 +101,8 @@ class Rewind:
         with ExitStack() as stack:
             delivery = self._open(target, stack)
             # A destination that several state files share may be further along than this one's head.
-            left = delivery.reached if delivery and self._head in delivery.line else self._head
+            reached = delivery.reached if delivery and self._head in delivery.line else 0
+            left = max(reached, self._lines.furthest_head(self._name))
             removed = self._lines.line(left).without(self._lines.line(target))
             saved = {name: self._state_at(target, name, removed) for name in self._other_files(removed)}
             saved[self._name] = own or self._state_at(target, self._name, removed)
@@ -158,8 +162,16 @@ class Rewind:
         return move
 
     def _other_files(self, removed: Line) -> list[str]:
+        """The other state files that have to go back too, since their next syncs would otherwise bring these back."""
+        sharing = self._lines.sharing_with(self._name)
+
+        def goes_back(file: StateFile) -> bool:
+            line = self._lines.line(last_place(self._log, file) or 0)
+            common = removed.up_to(line.fork_with(self._lines.line(removed.last)))
+            return bool(common) and (line.last in common or common.last_of(file.name) > 0 or file.name in sharing)
+
         files = (file for file in state_files(self._project, self._log.id) if file.name != self._name)
-        return [file.name for file in files if file.path.exists() and (last_place(self._log, file) or 0) in removed]
+        return [file.name for file in files if file.path.exists() and goes_back(file)]
 
     def _state_at(self, target: int, name: str, removed: Line) -> _Saved:
         """The file's last state on the target's line; or, with none, the state that it first came with."""
@@ -171,19 +183,25 @@ class Rewind:
                     f"the state of checkpoint {number} was pruned from the log. Nothing was changed. Name a later "
                     f"checkpoint, or {RESYNC}."
                 )
-            return _Saved(kept.state, pending_truncates(self._log, number, name) if number == target else [])
+            return _Saved(kept.state, pending_at_the_end(self._log, there, number, name))
         first = next((part.span for part in removed.parts if part.span.state_file == name), None)
-        return (self._starting_state(first) if first and target else None) or _Saved(b"{}")
+        starting = self._starting_state(first) if first and target else None
+        if not (first and starting and (state := json.loads(starting.state))):
+            return _Saved(b"{}")
+        # A copy of another file's state has passed that file's checkpoints, so it goes back as that file does.
+        original = self._lines.span_of(removed.up_to(first.parent).last_with_state(self._lines.digest_of_state(state)))
+        return _Saved(self._state_at(target, original.state_file, removed).state) if original else starting
 
     def _starting_state(self, run: Span) -> _Saved | None:
-        """What its file held when this run began, if that was not the state of the run's parent."""
+        """What its file held when this run began. None if the run was pruned, or did not start from that file."""
         first = next(checkpoints_on(self._log, self._lines.line(run.first).after(run.first - 1)), None)
         opening = first.opening if first else None
         if not isinstance(opening, RunStarted) or opening.is_resync or opening.is_state_given:
             return None
-        parent, digest = self._lines.span_of(run.parent), self._lines.digest_of_state(json.loads(opening.state))
-        is_the_parents = parent and parent.state_file == run.state_file and parent.state_digest_of(run.parent) == digest
-        return _Saved(opening.state, pending_truncates(self._log, run.parent, run.state_file) if is_the_parents else [])
+        before = self._lines.line(run.parent)
+        last = before.last_of(run.state_file)
+        is_unedited = before.up_to(last).last_with_state(self._lines.digest_of_state(json.loads(opening.state))) == last
+        return _Saved(opening.state, pending_at_the_end(self._log, before, last, run.state_file) if is_unedited else [])
 
     def _record(self, plan: RewindPlan, saved: dict[str, _Saved]) -> int:
         """It is logged first, so that after a crash the next run finishes it like any checkpoint that waits."""

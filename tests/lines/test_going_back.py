@@ -5,13 +5,14 @@ import json
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 from unittest.mock import patch
 
 import duckdb
 import pytest
 
 from oplog import api
-from oplog.errors import OplogError, Unavailable, Unloadable
+from oplog.errors import Held, OplogError, Unavailable, Unloadable
 from tests.iceberg.support import load
 from tests.lines.owners import drop_table
 from tests.support.cli import oplog, write_connector
@@ -221,6 +222,18 @@ def test_a_dropped_table_comes_back_only_when_it_is_declared_or_written(lake, tm
     assert sorted(values(lake, "tester.u").values()) == ["new", "u"]
 
 
+def test_a_dropped_table_is_not_forgotten_in_a_rewind(tmp_path):
+    def calls(sink, state):
+        sink.upsert("u", {"id": 1, "v": "old"})
+        pages(3).update({}, state, sink)
+
+    sync(Script(calls), tmp_path, takes_turn=lambda: False, coalesce=True)
+    drop_table(warehouse(tmp_path), "u")
+    api.rewind(2, project=tmp_path)
+    sync(Script(lambda sink, state: sink.upsert("u", {"id": 2, "v": "new"})), tmp_path)
+    assert sorted(values(warehouse(tmp_path), "tester.u").values()) == ["new", "old"]
+
+
 def test_a_table_that_was_rolled_back_is_rebuilt_or_else_fetched_again(lake, tmp_path):
     def roll_back():
         table = load(lake)
@@ -254,6 +267,16 @@ def test_replaying_a_copied_log_writes_nothing_into_it(tmp_path):
     api.sql("from t", log=copy)
     assert {path: path.stat().st_mtime_ns for path in copy.rglob("*")} == before
     assert "--current-schema" in sync(pages(1), tmp_path, DuckDBFile(str(tmp_path / "new.db"))).error
+
+
+def test_a_partial_replay_is_not_synced_into_when_a_viewer_held_it_at_first(tmp_path):
+    sync(pages(1), tmp_path)
+    api.replay(tmp_path / "part.db", project=tmp_path, tables=["t"], quiet=True)
+    part = DuckDBFile(str(tmp_path / "part.db"))
+    with ExitStack() as viewer:
+        viewer.enter_context(patch.object(DuckDBWriter, "contents", side_effect=Held("a viewer holds it.")))
+        result = sync(Script(lambda sink, state: (viewer.close(), pages(1).update({}, state, sink))), tmp_path, part)
+    assert "filled by `oplog replay`" in result.error and list(values(part)) == [1]
 
 
 class TestViewer:

@@ -7,19 +7,11 @@ import pytest
 
 from oplog.log.lines import Line, Lines, Part
 from tests.lines.life import STEPS, Life
-from writers.duckdb.destination import DuckDBFile
 from writers.iceberg.destination import checked_catalog
 from writers.postgres.destination import postgres_from
 
 FIRST_SEED = int(os.environ.get("OPLOG_TEST_FIRST_SEED", 0))
 SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("OPLOG_TEST_SEEDS", 8)))
-
-
-@pytest.fixture
-def shared_file(tmp_path, monkeypatch):
-    """A DuckDB file that says it is shared, which is quicker than a server."""
-    monkeypatch.setattr(DuckDBFile, "is_shared", property(lambda file: file.path.endswith("shared.db")))
-    return DuckDBFile(str(tmp_path / "shared.db")), str(tmp_path / "shared.db")
 
 
 @pytest.mark.parametrize("seed", [SEEDS[0], *(pytest.param(seed, marks=pytest.mark.slow) for seed in SEEDS[1:])])
