@@ -28,6 +28,7 @@ _ARROW_TYPES = {
     model.JSON: pa.string(),
     model.BINARY: pa.binary(),
 }
+_TEXT_TYPES = (pa.string(), pa.binary())
 
 
 def arrow_type(column_type: ColumnType) -> pa.DataType:
@@ -58,6 +59,15 @@ def concat_batches(batches: Iterable[pa.RecordBatch]) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays([pa.concat_arrays(chunks) for chunks in columns], schema=parts[0].schema)
 
 
+def serialized(batch: pa.RecordBatch) -> pa.Buffer:
+    """The batch's IPC message. Text whose first offset is not 0 is copied first, since Arrow 17 garbles it."""
+    columns = batch.columns
+    if any(map(_starts_late, columns)):
+        copied = [pa.concat_arrays([column]) if _starts_late(column) else column for column in columns]
+        batch = pa.RecordBatch.from_arrays(copied, schema=batch.schema)
+    return batch.serialize()
+
+
 def evaluate(expression: str, values: pa.Array) -> pa.Array:
     """The expression's text for each value, which it knows as `c0`."""
     with _connection().cursor() as cursor:
@@ -68,6 +78,10 @@ def evaluate(expression: str, values: pa.Array) -> pa.Array:
 def decimal_text(decimals: pa.Array) -> pa.Array:
     """With the type's scale. Arrow may write an exponent, and DuckDB may leave out the zero before the point."""
     return evaluate(r"regexp_replace(c0::varchar, '^(-?)\.', '\10.')", decimals)
+
+
+def _starts_late(values: pa.Array) -> bool:
+    return values.type in _TEXT_TYPES and len(values) > 0 and any(values.buffers()[1][:4].to_pybytes())
 
 
 @cache

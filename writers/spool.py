@@ -11,6 +11,8 @@ from weakref import WeakSet, finalize
 
 import pyarrow as pa
 
+from oplog.arrow import serialized
+
 # Batches are sized by bytes, never by rows alone: Arrow holds at most 2 GB of text in one array.
 BATCH_BYTES = 32 << 20
 MEMORY_BYTES_MAX = 192 << 20
@@ -83,7 +85,7 @@ class Spool:
             self._file = tempfile.TemporaryFile(dir=self._scratch)  # noqa: SIM115
             finalize(self, self._file.close)
         for batch in self._held:
-            self._extents.append((self._file.seek(0, os.SEEK_END), self._file.write(batch.serialize())))
+            self._extents.append((self._file.seek(0, os.SEEK_END), self._file.write(serialized(batch))))
         self._held, self._held_bytes = [], 0
 
     def _spilled(self) -> Iterator[pa.RecordBatch]:

@@ -138,3 +138,13 @@ def test_row_groups_of_every_size_can_follow_each_other(seed, tmp_path, monkeypa
     with duckdb.connect(warehouse(tmp_path).path) as db:
         for key in rng.sample(sorted(expected), 5):  # By way of the key's index.
             assert db.sql(f"select n from tester.t where id = {key}").fetchall() == [(expected[key],)]
+
+
+def test_spilled_text_keeps_its_bytes_wherever_its_offsets_start(tmp_path, monkeypatch):
+    """Without a guard, this fails under Arrow 17."""
+    monkeypatch.setattr(spool, "MEMORY_BYTES_MAX", 0)
+    monkeypatch.setattr(spool, "_WORTH_A_FILE_BYTES", 0)
+    offsets = pa.array([3, 5, 7], pa.int32()).buffers()[1]
+    text = pa.Array.from_buffers(pa.string(), 2, [None, offsets, pa.py_buffer(b"...abcd".ljust(100))])
+    batch = pa.record_batch([text], names=["v"])
+    assert spool.Spool(batch.schema, tmp_path, [batch]).to_arrow()["v"].to_pylist() == ["ab", "cd"]
