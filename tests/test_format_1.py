@@ -12,11 +12,12 @@ from pathlib import Path
 import pytest
 
 from oplog import api
+from oplog.errors import OplogError
 from state.lock import Lock
 from tests.support.archives import unpacked
 from tests.support.cli import oplog
 from tests.support.destinations import comparable, values
-from tests.support.engine import warehouse
+from tests.support.engine import pages, sync, warehouse
 from writers.duckdb.destination import DuckDBFile
 from writers.iceberg.destination import LocalIceberg
 
@@ -99,3 +100,45 @@ def test_a_lake_goes_on_with_its_uploads_and_none_of_the_other_accounts_rows(lak
     assert api.verify(project=lake_project, against=lake.label).sound
     api.rewind(3, project=lake_project)
     assert values(lake) == {1: "new 1"} and [path.name for path in (lake_project / "lake").rglob("*.txt")] == ["1.txt"]
+
+
+class TestCorners:
+    """Small projects, each named for what was done to it. Their connector was `pages`, and none is sealed."""
+
+    @pytest.fixture
+    def projects(self, tmp_path, monkeypatch):
+        folder = unpacked("format_1_corners.tar.xz", tmp_path, monkeypatch)
+        monkeypatch.delenv("OPLOG_KEY_FILE")
+        return folder
+
+    def test_integers_after_a_double_key_are_still_text(self, projects):
+        project = projects / "integers_after_a_double_key"
+        for step in (lambda: None, lambda: api.prune(project=project)):
+            step()
+            assert api.sql("select id from t order by id", project=project)["id"].to_pylist() == ["1.5", "2", "2.0"]
+            assert api.verify(project=project, against=project / "files/warehouse.db").sound
+
+    @pytest.mark.parametrize("name", ["key_mended", "key_mended_and_synced"])
+    def test_an_undo_loses_no_row_that_a_mended_key_brought_back(self, name, projects):
+        project = projects / name
+        assert sync(pages(1, tables=[{"table": "t", "primary_key": ["id", "v"]}]), project).succeeded
+        with pytest.raises(OplogError, match="would lose rows"):
+            api.undo(project=project)
+        assert {(1, "page 1"), (1, "other")} <= comparable(warehouse(project))["tester.t"][2].keys()
+
+    def test_a_truncate_that_was_pending_when_the_log_was_pruned_is_carried_out(self, projects):
+        sync(pages(1), projects / "pruned_with_a_pending_truncate")
+        assert values(warehouse(projects / "pruned_with_a_pending_truncate")) == {1: "again", 4: "page 4"}
+
+    def test_a_destination_that_skipped_the_debug_runs_never_gets_their_rows(self, projects):
+        project = projects / "debugged_then_emptied"
+        production = DuckDBFile(str(project / "prod.db"))
+        sync(pages(1), project, production)
+        with pytest.raises(OplogError, match="would lose rows"):
+            api.undo(project=project)
+        assert sorted(values(production)) == [1, 2, 3, 4]
+
+    def test_a_log_that_was_repaired_fetches_what_it_lost(self, projects):
+        fetched = []
+        sync(pages(2, fetched), projects / "repaired")
+        assert (fetched, sorted(values(warehouse(projects / "repaired")))) == ([4, 5], [1, 2, 3, 4, 5])

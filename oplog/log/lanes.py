@@ -16,13 +16,13 @@ from typing import NamedTuple
 import msgspec
 import pyarrow as pa
 
-from oplog.arrow import arrow_type
+from oplog.arrow import arrow_type, serialized
 from oplog.log import cells
 from oplog.model import ColumnType, RowOperation, SourceTable
 
 SEQ = "seq"
-# True for a row with floats that release 0.1 logged. It took the key 1.0 for another than 1, and its logs fold so.
-OLD_FLOATS = "old_floats"
+# True for a row with numbers that release 0.1 logged. It took the keys 1.0 and 1 for two, and its logs fold so.
+OLD_NUMBERS = "old_numbers"
 
 # The body's form, whether it is compressed, the subject's length, and the body's length before compression.
 _HEADER = struct.Struct("<B?IQ")
@@ -61,7 +61,7 @@ class PackedRows(NamedTuple):
 
 def encode(table: SourceTable, operation: RowOperation, seq: pa.Array, lanes: Mapping[str, pa.Array]) -> EncodedRows:
     schema, schema_message = _schema(tuple(lanes))
-    batch_message = pa.RecordBatch.from_arrays([seq, *map(_from_its_start, lanes.values())], schema=schema).serialize()
+    batch_message = serialized(pa.RecordBatch.from_arrays([seq, *lanes.values()], schema=schema))
     payload = _payload(table, operation, _LANES, b"".join([schema_message, batch_message]))
     return EncodedRows(operation, len(seq), batch_message.size, payload)
 
@@ -88,8 +88,8 @@ def unpack(payload: bytes) -> PackedRows:
     table, operation = subject_of(payload)
     if payload[0] == _BARE_STREAM:
         batch = pa.ipc.open_stream(pa.py_buffer(payload)).read_next_batch().replace_schema_metadata()
-        if any(name.startswith("float:") for name in batch.schema.names):
-            batch = batch.append_column(OLD_FLOATS, batch[SEQ].is_valid())
+        if any(name.startswith(("float:", "int:")) for name in batch.schema.names):
+            batch = batch.append_column(OLD_NUMBERS, batch[SEQ].is_valid())
         return PackedRows(table, operation, len(batch), batch.num_columns, batch.get_total_buffer_size(), batch)
     form, is_compressed, subject_bytes, body_bytes = _HEADER.unpack_from(payload)
     stored = memoryview(payload)[_HEADER.size + subject_bytes :]
@@ -123,15 +123,9 @@ def join(frames: Sequence[PackedRows]) -> dict[str, pa.Array]:
 
 def lane_type(kind: str) -> pa.DataType:
     """Besides the kinds of cell, a lane that came as Arrow may have a date, time or decimal type for its kind."""
-    if kind == OLD_FLOATS:
+    if kind == OLD_NUMBERS:
         return pa.bool_()
     return cells.LANE_TYPES.get(kind) or arrow_type(ColumnType.parse(kind))
-
-
-def _from_its_start(lane: pa.Array) -> pa.Array:
-    """Arrow 17 serializes the wrong bytes for text whose first offset is not 0, unless the array is a slice."""
-    starts_late = lane.type in (pa.string(), pa.binary()) and len(lane) and any(lane.buffers()[1][:4].to_pybytes())
-    return pa.concat_arrays([lane]) if starts_late else lane
 
 
 def _batches(frames: Sequence[PackedRows]) -> Iterator[pa.RecordBatch]:

@@ -30,7 +30,7 @@ class Block:
     time_us: pa.Array
     checkpoint: pa.Array
     lanes: dict[tuple[str, str], pa.Array]
-    old_floats: pa.Array | None = None  # See `lanes.OLD_FLOATS`.
+    old_numbers: pa.Array | None = None  # See `lanes.OLD_NUMBERS`.
 
     def __len__(self) -> int:
         return len(self.seq)
@@ -90,10 +90,10 @@ def _block(table: SourceTable, operation: RowOperation, gathered: _Gathered) -> 
         return pc.run_end_decode(pa.RunEndEncodedArray.from_arrays(ends, pa.array(per_frame, pa.int64())))
 
     columns = lanes.join(gathered.frames)
-    seq, old_floats = columns.pop(lanes.SEQ), columns.pop(lanes.OLD_FLOATS, None)
+    seq, old_numbers = columns.pop(lanes.SEQ), columns.pop(lanes.OLD_NUMBERS, None)
     own_lanes = {name.partition(":")[::2]: values for name, values in columns.items()}
     time_us, checkpoint = for_each_row(gathered.times_us), for_each_row(gathered.checkpoints)
-    return Block(table, operation, seq, time_us, checkpoint, lanes=own_lanes, old_floats=old_floats)
+    return Block(table, operation, seq, time_us, checkpoint, lanes=own_lanes, old_numbers=old_numbers)
 
 
 def row_as_json(block: Block, index: int) -> str:

@@ -111,13 +111,16 @@ def _without_nan(values: pa.Array, column: Column, is_key: bool) -> pa.Array:
 
 
 def _with_whole_floats_apart(lane: Lane, block: Block) -> list[Lane]:
-    """In an undeclared key, a whole float is the same key as its integer. Such floats get the kind `whole`."""
+    """In an undeclared key, a whole float is the same key as its integer. Such floats get the kind `whole`.
+
+    That does not hold for numbers that release 0.1 logged. No block has both those and newer ones.
+    """
+    if block.old_numbers is not None:
+        return [lane._replace(is_old=True)]
     if lane.kind != "float" or lane.declared:
         return [lane]
     values, nothing = lane.values, pa.scalar(None, pa.float64())
     is_whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**63))
-    if block.old_floats is not None:
-        is_whole = pc.and_(is_whole, block.old_floats.is_null())
     wholes = lane._replace(kind="whole", values=pc.if_else(is_whole, values, nothing))
     others = lane._replace(values=pc.if_else(is_whole, nothing, values))
     return [part for part in (wholes, others) if part.values.null_count < len(values)]

@@ -45,7 +45,7 @@ class ColumnNeeds:
             needs = lane.needs(self.is_key)
             self.has_huge_integers |= needs.has_huge_integers
             is_integer_among_floats = self.is_key and self.was_of_floats and lane.kind == "int" and not lane.declared
-            if lane.kind == "whole" or is_integer_among_floats:
+            if lane.kind == "whole" or (is_integer_among_floats and not lane.is_old):
                 self._types_of_wholes |= needs.types
                 self._floats_that_hold_wholes &= lane.floats_that_hold_it()
             else:

@@ -204,7 +204,7 @@ class Delivery:
             self._bring_back(lambda table: self._is_lost(table, contents), surely_lost=surely_lost)
 
     def keep_note(self, *, passed: int = 0) -> None:
-        """Notes that the destination holds `reached`, uploads included, and that nothing up to `passed` waits for it."""
+        """Notes that the destination holds `reached`, uploads too, and that nothing up to `passed` waits for it."""
         if not self._keeps_notes:
             return
         contents, log_id, before = self._writer.contents(), self.log.log_id, self.note

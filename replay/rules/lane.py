@@ -34,6 +34,7 @@ class Lane(NamedTuple):
     kind: str
     values: pa.Array
     declared: ColumnType | None
+    is_old: bool = False  # It is of a key, and release 0.1 logged it.
 
     @property
     def held_as(self) -> ColumnType:

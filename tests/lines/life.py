@@ -258,7 +258,8 @@ class Life:
         if destination != self.pair or not self.has_lost_history:
             assert found == live, "the destination differs from `sql`"
         if not self.has_lost_history and not self.has_lost_tables:
-            assert api.verify(project=self.folder, against=self._name(destination)).sound
+            verified = api.verify(project=self.folder, against=self._name(destination))
+            assert verified.sound, "the destination differs from the fold of its line"
 
     def _go_back(self, command, name, *arguments):
         try:
