@@ -87,7 +87,7 @@ def _go_back(
         words = (word for option, value in named.items() if value for word in (option, value))
         redo = (
             f" To redo what was taken back: {shell_command('oplog', 'rewind', plan.left, *words)}"
-            if plan.removed
+            if plan.removed and plan.can_redo
             else ""
         )
         show(plan, [f"Went back to checkpoint {plan.target}. Nothing was erased from the log.{redo}"])
@@ -100,5 +100,7 @@ def _plan_lines(plan: "RewindPlan") -> Iterator[str]:
     for table, rows in plan.replaced.items():
         yield f"  {plan.destination}: {table} is rebuilt, with {counted(rows, 'row')}"
     yield from (f"  {plan.destination}: {table} is dropped" for table in plan.dropped)
+    if not plan.can_redo:
+        yield "This cannot be redone: those rows were pruned from the log, so only the source can give them again."
     others = "Other destinations" if plan.destination else "No destination is changed now. They"
     yield f"{others} follow at their next sync if they are local, and by `oplog replay` if they are shared."

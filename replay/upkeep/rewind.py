@@ -19,7 +19,7 @@ from replay.load.amending import amend
 from replay.load.delivery import Delivery, Move
 from replay.load.loader import LoadOptions
 from replay.load.offers import RESYNC, Offers, project_option
-from replay.load.reading import Undeliverable
+from replay.load.reading import Undeliverable, check_whole
 from replay.load.states import last_place, pending_at_the_end, settle_states
 from state.project import Project
 from state.state_file import StateFile, state_files
@@ -30,7 +30,7 @@ class RewindPlan(msgspec.Struct):
     """From checkpoint `left` back to `target`. Once it is carried out, `checkpoint` is the one that records it.
 
     `destination` is the local one that is taken back now, if there is one. `replaced` has the rows that each of its
-    tables will have.
+    tables will have. `can_redo` is false if the log no longer has the rows that would bring those tables back.
     """
 
     target: int
@@ -40,6 +40,7 @@ class RewindPlan(msgspec.Struct):
     destination: str | None = None
     replaced: dict[str, int] = {}
     dropped: list[str] = []
+    can_redo: bool = True
     checkpoint: int | None = None
 
 
@@ -159,6 +160,10 @@ class Rewind:
             ) from None
         plan.replaced = {str(change.table): len(change.rows) for change in move.changes}
         plan.dropped = sorted(map(str, move.dropped))
+        try:
+            check_whole(self._log, self._lines.line(left))
+        except Undeliverable:
+            plan.can_redo = False
         return move
 
     def _other_files(self, removed: Line) -> list[str]:

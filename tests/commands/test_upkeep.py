@@ -30,6 +30,22 @@ def test_verify_says_why_it_cannot_compare_after_a_prune_with_no_base(tmp_path):
         api.verify(against=tmp_path / "files/warehouse.db", project=tmp_path)
 
 
+@pytest.mark.parametrize("keeps_base", [True, False])
+def test_undo_offers_a_redo_only_if_the_log_still_has_the_rows(tmp_path, keeps_base):
+    sync(pages(2), tmp_path)
+    before = values(warehouse(tmp_path))
+    api.prune(project=tmp_path, base=keeps_base)
+    output = oplog(tmp_path, "undo", "--yes")
+    assert ("To redo what was taken back: oplog rewind 2" in output) == keeps_base
+    assert ("This cannot be redone" in output) != keeps_base
+    if keeps_base:
+        api.rewind(2, project=tmp_path)
+        assert values(warehouse(tmp_path)) == before
+    else:
+        with pytest.raises(api.OplogError, match="pruned"):
+            api.rewind(2, project=tmp_path)
+
+
 def test_prune(tmp_path):
     sync(pages(2), tmp_path)
     assert "1 segment" in oplog(tmp_path, "prune", "--dry-run", "--yes")
