@@ -81,3 +81,10 @@ def test_every_finding_is_documented_and_every_link_leads_somewhere():
     for page in (ROOT / "README.md", *DOCS.glob("*.md")):
         targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
         assert [target for target in targets if not (page.parent / target).exists()] == [], page
+
+
+def test_every_link_to_a_heading_finds_it():
+    for page in (ROOT / "README.md", *DOCS.glob("*.md")):
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)\)", page.read_text(encoding="utf-8")):
+            headings = re.findall(r"^#+ (.*)", (page.parent / (file or page.name)).read_text(encoding="utf-8"), re.M)
+            assert anchor in {re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings}, page
