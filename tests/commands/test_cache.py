@@ -6,6 +6,7 @@ import stat
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import duckdb
 import pytest
 
 from oplog import api
@@ -68,7 +69,10 @@ def test_only_what_is_needed_is_folded_and_only_once(tmp_path, folds):
 @pytest.mark.parametrize(
     "query",
     [
-        "with u as (from u) select count(*) from u",
+        pytest.param(
+            "with u as (from u) select count(*) from u",
+            marks=pytest.mark.skipif(duckdb.__version__ < "2", reason="an older DuckDB may take this for a circle"),
+        ),
         "select (with u as (select 1) select 0 from u) + count(*) from u",
         "select count(*) from query_table('u')",
         "select count(*) from query('from ' || 'u')",
