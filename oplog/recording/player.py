@@ -16,7 +16,8 @@ from oplog.recording.clock import Clock
 from oplog.recording.matching import Index, Learner
 from oplog.recording.misses import not_recorded, shown
 from oplog.recording.questions import Fields, Question, Request, question_of_call, question_of_request
-from oplog.recording.values import from_json
+from oplog.recording.secrets import Secrets
+from oplog.recording.values import from_json, to_json
 from oplog.run.stopping import Stop
 from oplog.words import counted
 
@@ -34,14 +35,23 @@ class Reply(NamedTuple):
 class Player:
     """Safe to call from any thread. Each answer is given once, and is read from the file only then.
 
-    With `learned`, it learns which parts of the questions vary, and notes them there.
+    With `learned`, it learns which parts of the questions vary, and notes them there. `secrets` gets those that
+    the connector sends, since one that is written in its code is real even in a replay.
     """
 
-    def __init__(self, path: Path, stop: Stop, clock: Clock, learned: dict[int, Fields] | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        stop: Stop,
+        clock: Clock,
+        learned: dict[int, Fields] | None = None,
+        secrets: Secrets | None = None,
+    ) -> None:
         self.stop = stop
         self.has_refused = False
         self._path = path
         self._clock = clock
+        self._secrets = secrets
         self._lock = threading.RLock()
         self._last = -1
         self._steps: dict[int, array[int]] = {}
@@ -66,6 +76,9 @@ class Player:
 
     def reply_to(self, request: Request) -> Reply:
         question = question_of_request(request)
+        if self._secrets:
+            with self._lock:
+                self._secrets.find_in_request(request, question.fields)
         answer = self._answer_to(question)
         if not (response := answer.response):
             raise from_json(answer.raised)
@@ -80,6 +93,9 @@ class Player:
         return Reply(response.status, response.reason, headers, body, fail if response.rest else None)
 
     def call(self, call: Call) -> Any:
+        if self._secrets:
+            with self._lock:
+                self._secrets.find_in_value(to_json(call.arguments(), is_lenient=True))
         answer = self._answer_to(question_of_call(call))
         if answer.generator:
             items = self._items(answer)

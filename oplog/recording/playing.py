@@ -21,6 +21,7 @@ from oplog.recording.patches import environment
 from oplog.recording.player import Player
 from oplog.recording.questions import Fields
 from oplog.recording.recorder import Recorder
+from oplog.recording.secrets import Secrets
 from oplog.recording.stand_ins import with_usable_keys
 from oplog.run.launch import launch
 from oplog.run.project_settings import ProjectSettings
@@ -90,12 +91,13 @@ def replaying(
     *,
     early_seconds: float = 0,
     learned: dict[int, Fields] | None = None,
+    secrets: Secrets | None = None,
 ) -> Iterator[tuple[Source, Player]]:
     """Gives the source to run inside the block. `early_seconds` puts its clock further back."""
     stop = Stop(manifest.rows_max)
     clock = Clock(manifest.started.timestamp() - early_seconds, manifest.seconds, manifest.zone)
     with ExitStack() as stack:
-        player = stack.enter_context(closing(Player(recording.answers, stop, clock, learned)))
+        player = stack.enter_context(closing(Player(recording.answers, stop, clock, learned, secrets)))
         stack.enter_context(handled_by(player))
         for client in _clients():
             stack.enter_context(client.replaying(player))
@@ -112,11 +114,15 @@ def play(
     quiet: bool,
     early_seconds: float = 0,
     learned: dict[int, Fields] | None = None,
+    secrets: Secrets | None = None,
 ) -> tuple[Result, int]:
     """Replays from the start. Also returns how many recorded answers were not asked for."""
     with (
         stage.new_source(quiet) as own,
-        replaying(own, recording, manifest, early_seconds=early_seconds, learned=learned) as (source, player),
+        replaying(own, recording, manifest, early_seconds=early_seconds, learned=learned, secrets=secrets) as (
+            source,
+            player,
+        ),
     ):
         stage.clear()
         configuration = with_usable_keys(manifest.configuration)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote
 
 from oplog.recording.actions import Call
+from oplog.recording.packed import gunzipped
 from oplog.recording.values import to_json
 
 Fields = dict[str, str]
@@ -22,6 +24,7 @@ _SELECTING_HEADER = re.compile(
     r"range|page|offset|cursor|continu|marker|since|limit|filter|query|target|action|prefer|match"
     r"|tenant|account|org|customer|company|workspace|project"
 )
+_BOUNDARY = re.compile(rb"--([\w'()+,./:=?-]{1,70})\r\n")
 _FORM = re.compile(r"[\w.%\[\]-]+=[^&\s]*(?:&[^&\s]*)*")
 
 
@@ -94,6 +97,12 @@ def _add_parameters(fields: Fields, prefix: str, text: str) -> None:
 
 
 def _add_body(fields: Fields, body: bytes) -> None:
+    """A gzip header has the time in it, and the boundary between a form's parts is random, so both are left out."""
+    if body.startswith(b"\x1f\x8b"):
+        with suppress(OSError, EOFError, ValueError, zlib.error):
+            body = gunzipped(body)
+    if boundary := _BOUNDARY.match(body):
+        body = body.replace(b"--" + boundary[1], b"--")
     try:
         text = body.decode()
     except UnicodeDecodeError:

@@ -16,6 +16,7 @@ from msgspec import UNSET
 
 from oplog.recording.actions import Call
 from oplog.recording.answers import Answer, Response, answer_at, line_of
+from oplog.recording.packed import with_text_changed
 from oplog.recording.questions import Question, Request, question_of_call, question_of_request
 from oplog.recording.secrets import Secrets
 from oplog.recording.values import Unrecordable, to_json
@@ -99,9 +100,10 @@ class Recorder:
 
     def begin(self, request: Request) -> Exchange:
         self.stop.check()
-        exchange = Exchange(self, next(self._turns), question_of_request(request), not _is_inside_an_action.get())
+        question = question_of_request(request)
+        exchange = Exchange(self, next(self._turns), question, not _is_inside_an_action.get())
         with self._lock:
-            self._secrets.find_in_headers(((_text(n), _text(v)) for n, v in request.headers.items()), are_sent=True)
+            self._secrets.find_in_request(request, question.fields)
             self._open[exchange] = lambda: exchange.end("unread") if exchange.response else None
         return exchange
 
@@ -146,6 +148,7 @@ class Recorder:
         questions = 0
         with self._lock, self._file, path.open("wb") as target:
             self._open.clear()
+            self._secrets.find_in_the_environment()
             for _, offset in sorted(self._offsets.items()):
                 answer = answer_at(self._file, offset)
                 questions += bool(answer.subject)
@@ -159,9 +162,10 @@ class Recorder:
     def _ask(self, call: Call) -> tuple[int, Answer]:
         self.stop.check()
         arguments = to_json(call.arguments(), is_lenient=True)
+        question = question_of_call(call)
         with self._lock:
-            self._secrets.find_in_value(arguments)
-        return next(self._turns), Answer(*question_of_call(call))
+            self._secrets.find_in_value([arguments, question.fields])
+        return next(self._turns), Answer(*question)
 
     def _answer(self, call: Call, turn: int, answer: Answer, result: Any) -> Any:
         if isinstance(result, Iterator) and not hasattr(result, "read"):
@@ -228,13 +232,11 @@ class Recorder:
             self.stop.fail(f"the result of the action {call.name} is not plain data: {error}. Return dicts or lists.")
 
     def _find_secrets(self, answer: Answer) -> None:
-        self._secrets.find_in_value(answer.fields)
         for value in (answer.returned, answer.yielded, answer.raised):
             # The plain text that `get_token` returns has no other name.
             self._secrets.find_in_value(value, answer.subject if isinstance(value, str) else "")
         if answer.response:
-            self._secrets.find_in_headers(answer.response.header_pairs(), are_sent=False)
-            self._secrets.find_in_text(answer.response.body.decode(errors="replace"))
+            self._secrets.find_in_response(answer.response.header_pairs(), answer.response.body, answer.fields)
 
     def _without_secrets(self, answer: Answer) -> Answer:
         replaced = self._secrets.replaced_in_value
@@ -248,7 +250,7 @@ class Recorder:
             response.headers = [
                 f"{name}: {self._secrets.replaced_in_header(name, value)}" for name, value in response.header_pairs()
             ]
-            response.set_body(replaced(response.body.decode(errors="surrogateescape")).encode(errors="surrogateescape"))
+            response.set_body(with_text_changed(response.body, self._secrets.replaced))
         return answer
 
 
@@ -263,7 +265,3 @@ def _decompressed(response: Response, body: bytes) -> bytes:
         for chunk in reader.stream(decode_content=True):
             plain += chunk
     return bytes(plain)
-
-
-def _text(value: object) -> str:
-    return value.decode("latin-1") if isinstance(value, bytes) else str(value)

@@ -84,7 +84,7 @@ def replay(
     if approve:
         with suppress(OplogError):  # Approving is also the way to mend it.
             approved = recording.approved()
-        result, _ = play(stage, recording, manifest, quiet=True, early_seconds=EARLY_SECONDS)
+        result, _ = play(stage, recording, manifest, quiet=True, early_seconds=EARLY_SECONDS, secrets=secrets)
         if result.outcome == "interrupted":
             return Replayed(result, recording.folder)
         early = Outcome(stage, result.state) if result.succeeded else None
@@ -101,6 +101,7 @@ def replay(
     if approve:
         last = Outcome(stage, result.state)
         secrets.find_in_value(result.state)
+        secrets.find_in_the_environment()
         with draft_of(recording.approved_folder, stage.folder) as draft:
             approved = write_approved(draft, stage, manifest, early or last, last, secrets)
             replace(recording.approved_folder, draft)
@@ -119,7 +120,7 @@ def not_compared(approved: Approved) -> list[str]:
 
 
 def _configure(manifest: Manifest, configuration: dict[str, str], stage: Stage) -> Secrets:
-    secrets = secrets_of(configuration, stage.settings)
+    secrets = secrets_of(configuration, stage.settings, is_replay=True)
     for name, value in secrets.replaced_in_configuration(configuration).items():
         if name not in manifest.hidden:
             manifest.configuration[name] = value

@@ -3,8 +3,10 @@
 import base64
 import gzip
 import hashlib
+import io
 import json
 import os
+import zipfile
 from urllib.parse import quote
 
 import pytest
@@ -150,6 +152,98 @@ def test_short_tokens_are_hidden_and_ordinary_columns_are_not(tape, server):
 
 def test_a_token_in_every_row():
     secrets, rows = Secrets(), [{"api_token": f"tok-{number:05}-SECRET"} for number in range(2000)]
-    secrets.find_in_text(text := json.dumps(rows))
+    secrets.find_in_value(text := json.dumps(rows))
     replaced = [row["api_token"] for row in json.loads(secrets.replaced(text))]
     assert len(set(replaced)) == len(rows) and "SECRET" not in str(replaced)
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/data", '{"token": {"id": "LEAK1a2b3c4d", "type": "bearer"}}'),
+        ("/data", '{"credentials": {"access": "a1b2c3d4e5f6", "refresh": "LEAK1a2b3c4d"}}'),
+        ("/data", '{"tokens": ["LEAK1a2b3c4d"]}'),
+        ("/data", '{"token": "Token LEAK1a2b3c4d"}'),
+        ("/data", '{"access_token": "73519024688"}'),
+        ("/data", '[{"name": "api_key", "value": "LEAK1a2b3c4d"}]'),
+        ("/data", '<auth sessionToken="LEAK1a2b3c4d"/>'),
+        ("/data", "<r><token><![CDATA[LEAK1a2b3c4d]]></token></r>"),
+        ("/data", '<input type="hidden" name="csrf_token" value="LEAK1a2b3c4d">'),
+        ("/data", "<script>var config = {apiKey: 'LEAK1a2b3c4d'}</script>"),
+        ("/data", "user: me\nrefresh_token: LEAK1a2b3c4d\n"),
+        ("/data", "token=LEAK1a2b"),
+        ("/data", '{"url": "https://cdn.example.com/f?hdnts=exp=1~hmac=LEAK1a2b3c4d"}'),
+        ("/data", '{"url": "https://cdn.example.com/f?tempauth=v1.LEAK1a2b3c4d"}'),
+        ("/api/login/", '{"key": "LEAK1a2b3c4d5e6f7", "refresh": "LEAK7f6e5d4c3b2a1"}'),
+        ("/oauth/token", "LEAK1a2b3c4d5e6f7\n"),
+    ],
+)
+def test_a_token_that_is_never_sent_back(tape, server, path, body):
+    server.routes[path] = lambda call: body.encode()
+    tape.record(lambda: requests.post(server.url + path))
+    assert "LEAK" not in tape.text and "73519024688" not in tape.text
+
+
+def test_tokens_that_a_state_keeps_by_account():
+    secrets, state = Secrets(), {"refresh_tokens": {"shop": "LEAK1a2b3c4d"}, "cursors": {"shop": "a1b2c3d4e5f6"}}
+    secrets.find_in_value(state)
+    saved = secrets.replaced_in_value(state)
+    assert "LEAK" not in str(saved) and saved["cursors"] == state["cursors"]
+
+
+def test_a_secret_in_a_link_within_a_link_or_within_a_cursor():
+    key = "k3y/with+odd=chars???>>>"
+    secrets = secrets_of({"api_key": key}, ProjectSettings())
+    once = quote(key, safe="")
+    for spelling in (quote(once), once.lower(), base64.urlsafe_b64encode(key.encode()).decode()):
+        assert secrets.replaced(spelling).startswith("hiddenapikey")
+
+
+def test_a_secret_that_looks_like_a_stand_in():
+    configuration = {"pin": "9004821", "password": "hidden123"}
+    saved = secrets_of(configuration, ProjectSettings()).replaced_in_configuration(configuration)
+    assert not set(saved.values()) & set(configuration.values())
+
+
+def test_a_key_from_the_environment_in_a_path(tape, server, monkeypatch):
+    monkeypatch.setenv("BOT_TOKEN", "LEAK1a2b3c4d")
+    monkeypatch.setenv("UNRELATED_TOKEN", "z9y8x7w6v5")
+    server.routes["/botLEAK1a2b3c4d/me"] = lambda call: {}
+
+    def run():
+        return requests.get(f"{server.url}/bot{os.environ['BOT_TOKEN']}/me").ok
+
+    tape.record(run)
+    monkeypatch.delenv("BOT_TOKEN")
+    assert tape.replay(run) and "LEAK" not in tape.text and "UNRELATED" not in tape.text
+
+
+def zipped(content):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("export.json", content)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("pack", "unpack"),
+    [
+        (gzip.compress, gzip.decompress),
+        (zipped, lambda body: zipfile.ZipFile(io.BytesIO(body)).read("export.json")),
+        (lambda body: body.decode().encode("utf-16"), lambda body: body.decode("utf-16").encode()),
+    ],
+)
+def test_secrets_inside_a_downloaded_file(tape, server, pack, unpack):
+    secret, harmless = pack(b'{"id": 1, "echo": "LEAK-configured", "api_token": "LEAK1a2b3c4d"}'), pack(b"{}")
+    server.routes |= {"/secret": lambda call: secret, "/harmless": lambda call: harmless}
+
+    def run(api_key):
+        return [requests.get(f"{server.url}/{name}").content for name in ("secret", "harmless")]
+
+    tape.record(run, api_key="LEAK-configured")
+    changed, unchanged = tape.replay(run)
+    assert json.loads(unpack(changed))["id"] == 1 and b"LEAK" not in unpack(changed) and unchanged == harmless
+
+
+def test_a_password_in_a_form_with_parts(tape, server):
+    tape.record(lambda: requests.post(f"{server.url}/pages", {"password": "LEAK1a2b3c4d"}, files={"f": b"text"}))
+    assert "LEAK" not in tape.text
