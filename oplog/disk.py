@@ -83,6 +83,21 @@ class Disk:
             file.sync()
 
 
+class HastyDisk(Disk):
+    """Never waits for the drive. It is for a project that the next run throws away, whether or not it crashed."""
+
+    def open(self, path: Path) -> File:
+        return _HastyFile(path)
+
+    def sync_folder(self, folder: Path) -> None:
+        pass
+
+
+class _HastyFile(File):
+    def sync(self) -> None:
+        pass
+
+
 def sync_descriptor(descriptor: int) -> None:
     """On macOS `fsync` leaves the bytes in the drive's cache, where a power cut loses them."""
     if sys.platform == "darwin":

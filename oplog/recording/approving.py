@@ -11,6 +11,7 @@ from oplog.recording.playing import Stage
 from oplog.recording.questions import flattened
 from oplog.recording.secrets import Secrets
 from oplog.recording.tables import differing_columns, result_tables
+from oplog.recording.uploads import digests_by_table
 
 # The first of the two replays runs this early, so that whatever comes from the clock differs between them. Early, and
 # not late: a replay's clock lags the live run's a little, and a late one could agree with it by chance.
@@ -22,6 +23,7 @@ class Outcome:
 
     def __init__(self, stage: Stage, state: State) -> None:
         self.state = state
+        self.uploads = digests_by_table(stage.project.warehouse)
         with result_tables(stage.project.warehouse) as tables:
             self.sums = tables.sums()
 
@@ -43,6 +45,9 @@ def write_approved(
             if with_secrets := _columns_with_secrets(folder / table.file, secrets):
                 table = tables.save(name, folder, [*table.varying, *with_secrets])
             approved.tables[name] = table
+    for name, digests in last.uploads.items():
+        is_steady = digests == early.uploads.get(name) and all(secrets.replaced(path) == path for path in digests)
+        approved.uploads[name] = digests if is_steady else None
     write_json(folder / "result.json", approved)
     return approved
 

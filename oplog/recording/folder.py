@@ -16,6 +16,7 @@ from oplog.errors import OplogError
 from oplog.model import Naming, State
 from oplog.recording import stage_of
 from oplog.recording.questions import Fields
+from oplog.secret_rules import is_secret_name
 from state.json_file import read_object
 
 FORMAT = 1
@@ -51,11 +52,15 @@ class ApprovedTable(msgspec.Struct):
 
 
 class Approved(msgspec.Struct):
-    """`approved/result.json`. `varying_state` has a pattern for each value of the state that differs by itself."""
+    """`approved/result.json`. `varying_state` has a pattern for each value of the state that differs by itself.
+
+    `uploads` has the digests of each table's files, by path, or None if the files differ from run to run.
+    """
 
     state: State
     varying_state: Fields
     tables: dict[str, ApprovedTable]
+    uploads: dict[str, dict[str, str] | None] = {}
 
 
 class Recording:
@@ -86,7 +91,11 @@ class Recording:
                 f"{self.manifest_file} has format {content.get('format')}, and this oplog reads format {FORMAT}. "
                 "Upgrade oplog, or record again."
             )
-        return _converted(content, Manifest, self.manifest_file)
+        manifest = _converted(content, Manifest, self.manifest_file)
+        # A variable such as PYTHONPATH would let a recording run code.
+        if names := [name for name in manifest.environment if not is_secret_name(name)]:
+            raise OplogError(f"{self.manifest_file} may set only variables for secrets. Remove {', '.join(names)}.")
+        return manifest
 
     def approved(self) -> Approved:
         path = self.approved_folder / "result.json"

@@ -1,4 +1,4 @@
-"""Records and replays `httpx`, at its two transports. This file is imported only if `httpx` is installed."""
+"""Records and replays `httpx`, at its two transports. This file is imported only once `httpx` is."""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager

@@ -4,12 +4,13 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
+from types import ModuleType
 from typing import Any, NoReturn
 from weakref import WeakSet
 
-from oplog.recording.patches import environment, patched
+from oplog.recording.patches import environment, once_imported, patched
 
 # It tells a worker process that it is part of a replay.
 VARIABLE = "OPLOG_REPLAYING"
@@ -22,6 +23,11 @@ _ADDRESS_PLACES = {
     "socket.gethostbyaddr": 0,
     "socket.getnameinfo": 0,
 }
+# These drivers connect in C, of which Python reports nothing. So their `connect` refuses instead.
+_DRIVERS = (
+    *("psycopg", "psycopg2", "MySQLdb", "mysql.connector", "mariadb", "pyodbc", "pymssql"),
+    *("cx_Oracle", "oracledb", "ibm_db", "hdbcli.dbapi", "teradatasql"),
+)
 _refuse: Callable[[str], NoReturn] | None = None
 # The threads that a replayed connector has left behind. They stay offline for good.
 _left_running: "WeakSet[threading.Thread]" = WeakSet()
@@ -31,7 +37,11 @@ _left_running: "WeakSet[threading.Thread]" = WeakSet()
 def offline(refuse: Callable[[str], NoReturn]) -> Iterator[None]:
     _listen()
     earlier = set(threading.enumerate())
-    with patched(sys.modules[__name__], "_refuse", refuse), environment({VARIABLE: "1"}):
+    with (
+        patched(sys.modules[__name__], "_refuse", refuse),
+        environment({VARIABLE: "1"}),
+        once_imported(dict.fromkeys(_DRIVERS, _unable_to_connect)),
+    ):
         try:
             yield
         finally:
@@ -48,6 +58,25 @@ def keep_worker_offline() -> None:
     if VARIABLE in os.environ:
         _listen()
         _refuse = refuse
+
+
+@contextmanager
+def _unable_to_connect(driver: ModuleType) -> Iterator[None]:
+    def guarded(connect: Callable[..., Any]) -> Callable[..., Any]:
+        def connect_outside_a_replay(*arguments: Any, **options: Any) -> Any:
+            _refuse_to_reach(f"a database through {driver.__name__}")
+            return connect(*arguments, **options)
+
+        return connect_outside_a_replay
+
+    with ExitStack() as stack:
+        owners: list[Any] = [driver]
+        if driver.__name__ == "psycopg":
+            owners += [driver.Connection, driver.AsyncConnection]
+        for owner in owners:
+            if hasattr(owner, "connect"):
+                stack.enter_context(patched(owner, "connect", guarded(owner.connect)))
+        yield
 
 
 @cache
@@ -70,8 +99,13 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
         return
     if event == "socket.getaddrinfo":
         address = arguments[:2]
-    place = ":".join(map(str, address[:2])) if isinstance(address, tuple) else address
-    _refuse(
-        f"the connector tried to reach {place}, which a replay does not allow. Only requests, urllib3, urllib and "
-        "httpx are recorded by themselves. Mark the function that makes this connection with @action, and record again."
-    )
+    _refuse_to_reach(":".join(map(str, address[:2])) if isinstance(address, tuple) else address)
+
+
+def _refuse_to_reach(place: str) -> None:
+    if _refuse:
+        _refuse(
+            f"the connector tried to reach {place}, which a replay does not allow. Only requests, urllib3, urllib and "
+            "httpx are recorded by themselves. Make this connection inside the function that uses it, mark that "
+            "with @action, and record again."
+        )

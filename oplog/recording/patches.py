@@ -1,9 +1,15 @@
 """Changes to the process that last for one block."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from importlib.abc import Loader
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
 
+Change = Callable[[ModuleType], AbstractContextManager[object]]
 _ABSENT = object()
 
 
@@ -30,3 +36,46 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
         for name in variables:
             os.environ.pop(name, None)
         os.environ.update(previous)
+
+
+@contextmanager
+def once_imported(changes: Mapping[str, Change]) -> Iterator[None]:
+    """Changes each module now, or when it is imported. Most connectors use none, and imports are slow."""
+    with ExitStack() as stack:
+        finder = _Finder(changes, stack)
+        for name, change in changes.items():
+            if module := sys.modules.get(name):
+                stack.enter_context(change(module))
+        sys.meta_path.insert(0, finder)
+        stack.callback(sys.meta_path.remove, finder)
+        yield
+
+
+class _Finder:
+    def __init__(self, changes: Mapping[str, Change], stack: ExitStack) -> None:
+        self._changes = changes
+        self._stack = stack
+
+    def find_spec(self, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name not in self._changes:
+            return None
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
+        if spec and spec.loader:
+            spec.loader = _Loader(spec.loader, lambda module: self._stack.enter_context(self._changes[name](module)))
+        return spec
+
+
+class _Loader(Loader):
+    def __init__(self, loader: Loader, then: Callable[[ModuleType], object]) -> None:
+        self._loader = loader
+        self._then = then
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        return self._loader.create_module(spec)
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        self._then(module)

@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING
 
+from oplog.disk import HastyDisk
 from oplog.errors import OplogError
 from oplog.model import Declaration, State
 from oplog.recording import http_client
@@ -17,7 +16,7 @@ from oplog.recording.actions import handled_by
 from oplog.recording.clock import Clock
 from oplog.recording.folder import Manifest, Recording
 from oplog.recording.offline import offline
-from oplog.recording.patches import environment
+from oplog.recording.patches import environment, once_imported
 from oplog.recording.player import Player
 from oplog.recording.questions import Fields
 from oplog.recording.recorder import Recorder
@@ -32,6 +31,8 @@ from state.project import Project
 
 if TYPE_CHECKING:
     from oplog.sink.sink import Sink
+
+_HTTPX_CLIENT = "oplog.recording.httpx_client"
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class Stage:
                 naming=naming,
                 quiet=quiet,
                 own_settings=self.settings,
+                disk=HastyDisk(),
             )
 
 
@@ -78,8 +80,8 @@ class Stage:
 def recording_into(recorder: Recorder) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(handled_by(recorder))
-        for client in _clients():
-            stack.enter_context(client.recording(recorder))
+        stack.enter_context(http_client.recording(recorder))
+        stack.enter_context(once_imported({"httpx": lambda _: import_module(_HTTPX_CLIENT).recording(recorder)}))
         yield
 
 
@@ -99,8 +101,8 @@ def replaying(
     with ExitStack() as stack:
         player = stack.enter_context(closing(Player(recording.answers, stop, clock, learned, secrets)))
         stack.enter_context(handled_by(player))
-        for client in _clients():
-            stack.enter_context(client.replaying(player))
+        stack.enter_context(http_client.replaying(player))
+        stack.enter_context(once_imported({"httpx": lambda _: import_module(_HTTPX_CLIENT).replaying(player)}))
         stack.enter_context(environment(manifest.environment))
         stack.enter_context(offline(stop.fail))
         yield stop.around(_Within(source, clock.running)), player
@@ -159,7 +161,3 @@ class _Within:
     def update(self, configuration: dict[str, str], state: State, sink: "Sink") -> None:
         with self._surroundings():
             self._source.update(configuration, state, sink)
-
-
-def _clients() -> list[ModuleType]:
-    return [http_client, import_module("oplog.recording.httpx_client")] if find_spec("httpx") else [http_client]

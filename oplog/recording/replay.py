@@ -17,9 +17,12 @@ from oplog.recording.playing import Stage, play
 from oplog.recording.questions import flattened
 from oplog.recording.secrets import Secrets, secrets_of
 from oplog.recording.tables import result_tables
+from oplog.recording.uploads import UploadChange, digests_by_table, upload_changes
 from oplog.run.result import Result
 from oplog.words import counted, shell_command, shortened
 from replay.postmortem.comparison import TableDifference
+
+_UPLOADS_LISTED_MAX = 20
 
 
 class StateChange(Struct):
@@ -38,13 +41,14 @@ class Replayed:
     folder: Path
     tables: list[TableDifference] = field(default_factory=list)
     state_changes: list[StateChange] = field(default_factory=list)
+    upload_changes: list[UploadChange] = field(default_factory=list)
     not_compared: list[str] = field(default_factory=list)
     unasked: int = 0
     is_newly_approved: bool = False
 
     @property
     def differs(self) -> bool:
-        return bool(self.tables or self.state_changes)
+        return bool(self.tables or self.state_changes or self.upload_changes)
 
     @property
     def exit_status(self) -> int:
@@ -56,6 +60,10 @@ class Replayed:
             yield f"The replay of {name} did not succeed, so nothing was compared."
             return
         yield from difference_lines(self.tables)
+        for upload in self.upload_changes[:_UPLOADS_LISTED_MAX]:
+            yield f"{upload.table}: the file {upload.path!r} was {upload.change}"
+        if unlisted := self.upload_changes[_UPLOADS_LISTED_MAX:]:
+            yield f"and {counted(len(unlisted), 'more file')}"
         for change in self.state_changes:
             before, after = (shortened(text or "absent", 80) for text in (change.before, change.after))
             yield f"state {change.path}: {before} -> {after}"
@@ -98,6 +106,7 @@ def replay(
         with suppress(OplogError) if approve else nullcontext(), result_tables(stage.project.warehouse) as tables:
             replayed.tables = tables.differences(recording.approved_folder, approved.tables)
         replayed.state_changes = list(_state_changes(approved, result, slack_seconds(manifest.seconds)))
+        replayed.upload_changes = list(upload_changes(approved.uploads, digests_by_table(stage.project.warehouse)))
     if approve:
         last = Outcome(stage, result.state)
         secrets.find_in_value(result.state)
@@ -116,6 +125,7 @@ def not_compared(approved: Approved) -> list[str]:
     for name, table in approved.tables.items():
         is_whole = len(table.varying) == len(table.columns)
         names += [f"all rows of {name}"] if is_whole else [f"{name}.{column}" for column in table.varying]
+    names += [f"the files of {name}" for name, digests in approved.uploads.items() if digests is None]
     return names + [f"state {path}" for path in approved.varying_state]
 
 

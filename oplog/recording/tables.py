@@ -1,17 +1,16 @@
 """A replay's tables: saved as the approved ones, summed up, or compared with the approved ones."""
 
 import glob
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
 import duckdb
-import pyarrow as pa
 
 from oplog import model
-from oplog.errors import OplogError
+from oplog.errors import OplogError, Unavailable
 from oplog.model import DELETED, SYNCED, ColumnType, TableName
 from oplog.recording.folder import ApprovedTable
 from replay.fold.workspace import Workspace
@@ -25,12 +24,17 @@ from writers.protocol import Shape
 from writers.spool import Spool
 from writers.sql import identifier, literal
 
+# DuckDB fills whatever memory it is given with the blocks that it has read. So it gets little, and more only for rows
+# that are too wide for that.
+_SCANNING_MEMORY = "40MB"
+_JOINING_MEMORY = "128MB"
 _MEMORY_LIMIT = "700MB"
-# Each thread that reads JSON takes 32 MB or more, and a large machine would run out of the limit.
-_THREADS = 2
+# Each thread that reads JSON takes a buffer of 32 MB.
+_THREADS = 1
 _ROWS_LISTED_MAX = 20
 # What rows are told apart by, when their key varies or has changed.
 _CONTENT = "_content"
+_Result = TypeVar("_Result")
 
 
 class Sums(NamedTuple):
@@ -132,28 +136,47 @@ class ResultTables:
             columns | {DELETED: model.BOOLEAN} | ({} if key else {_CONTENT: model.STRING}), key or (_CONTENT,)
         )
         spools = [self._spool(side, columns, shape) for side in (old, new)]
-        with closing(Workspace(self._scratch)) as workspace:
-            compare_rows(workspace, difference, shape, spools[0], spools[1], _ROWS_LISTED_MAX)
+
+        def compared(memory_limit: str) -> TableDifference:
+            found = TableDifference(name, difference.schema_changes)
+            with closing(Workspace(self._scratch, memory_limit)) as workspace:
+                compare_rows(workspace, found, shape, spools[0], spools[1], _ROWS_LISTED_MAX)
+            return found
+
+        try:
+            difference = compared(_JOINING_MEMORY)
+        except Unavailable:
+            difference = compared(_MEMORY_LIMIT)
         for row in difference.rows:
             row.key.pop(_CONTENT, None)
         return difference
 
     def _spool(self, side: _Rows | None, columns: Mapping[str, ColumnType], shape: Shape) -> Spool:
-        batches: Iterator[pa.RecordBatch] = iter(())
-        if side:
-            values = ", ".join(
-                f"{identifier(column) if column in side.shape.columns else 'null'}::{_plain_type(kind)} as c{place}"
-                for place, (column, kind) in enumerate(columns.items())
-            )
-            query = f"select *, false from (select {values} from {side.query})"
-            if _CONTENT in shape.key:
-                content = f"md5(json_array({', '.join(f'c{place}::varchar' for place in range(len(columns)))}))"
-                query = f"select *, {content} || row_number() over (partition by {content}) from ({query})"
-            batches = sql.batches(self._connection, query, shape.arrow_schema)
-        return Spool(shape.arrow_schema, self._scratch, batches)
+        if not side:
+            return Spool(shape.arrow_schema, self._scratch)
+        values = ", ".join(
+            f"{identifier(column) if column in side.shape.columns else 'null'}::{_plain_type(kind)} as c{place}"
+            for place, (column, kind) in enumerate(columns.items())
+        )
+        query = f"select *, false from (select {values} from {side.query})"
+        if _CONTENT in shape.key:
+            content = f"md5(json_array({', '.join(f'c{place}::varchar' for place in range(len(columns)))}))"
+            query = f"select *, {content} || row_number() over (partition by {content}) from ({query})"
+        schema = shape.arrow_schema
+        return self._frugally(lambda: Spool(schema, self._scratch, sql.batches(self._connection, query, schema)))
 
     def _values(self, query: str) -> tuple[Any, ...]:
-        return self._connection.sql(query).fetchall()[0]
+        return self._frugally(lambda: self._connection.sql(query).fetchall()[0])
+
+    def _frugally(self, work: Callable[[], _Result]) -> _Result:
+        try:
+            self._connection.execute(f"set memory_limit = '{_SCANNING_MEMORY}'")
+            return work()
+        except (duckdb.OutOfMemoryException, OSError):  # Arrow reports a stream's error as the second.
+            self._connection.execute(f"set memory_limit = '{_MEMORY_LIMIT}'")
+            return work()
+        finally:
+            self._connection.execute(f"set memory_limit = '{_MEMORY_LIMIT}'")
 
 
 @contextmanager

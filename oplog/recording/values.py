@@ -8,14 +8,17 @@ import dataclasses
 import math
 import re
 import sys
-from collections import namedtuple
-from collections.abc import Callable, Mapping
+from collections import deque, namedtuple
+from collections.abc import Callable, ItemsView, KeysView, Mapping, ValuesView
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from email.message import Message
 from enum import Enum
 from io import BytesIO
+from numbers import Number
+from pathlib import PurePath
+from types import SimpleNamespace
 from typing import Any
 from urllib.error import HTTPError
 from uuid import UUID
@@ -66,6 +69,8 @@ def to_json(value: Any, *, is_lenient: bool = False) -> Any:
             return {tag: parts if collection is tuple else sorted(parts, key=repr)}
     if (tagged := _tagged(value)) is not None:
         return tagged
+    if is_lenient and (content := _content_of(value)) is not None:
+        return inner(content)
     if is_lenient:
         return f"<{type(value).__name__}>"
     raise Unrecordable(f"a {_class_name(type(value)).replace(':', '.')} cannot be recorded")
@@ -87,6 +92,22 @@ def _fields_of(value: Any) -> dict[str, Any] | None:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     return None
+
+
+def _content_of(value: Any) -> object:
+    """For an argument that is data, though it could not be made again from a recording. Otherwise None."""
+    kind = type(value)
+    if isinstance(value, PurePath):
+        return value.name  # Its folder differs from machine to machine.
+    if isinstance(value, range | slice | Number | re.Pattern):
+        return str(value)
+    if isinstance(value, KeysView | ValuesView | ItemsView | deque):
+        return list(value)
+    if isinstance(value, SimpleNamespace) or hasattr(kind, "model_dump"):  # The second is a model of pydantic's.
+        return vars(value)
+    if hasattr(kind, "__attrs_attrs__"):
+        return {field.name: getattr(value, field.name, None) for field in kind.__attrs_attrs__}
+    return value.tolist() if hasattr(kind, "tolist") else None
 
 
 def _tagged(value: Any) -> dict[str, Any] | None:

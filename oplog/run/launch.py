@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from oplog.disk import Disk
 from oplog.errors import OplogError
 from oplog.log.cipher import key_from_environment
 from oplog.masking import Mask
@@ -40,9 +41,10 @@ def launch(
     max_records: int | None = None,
     quiet: bool = False,
     own_settings: ProjectSettings | None = None,
+    disk: Disk | None = None,
 ) -> Result:
     """The arguments are those of `oplog.api.sync`. `own_settings` stand in for those in the project's folder."""
-    folder = Project(project)
+    folder = Project(project, disk)
     accept = (own_settings or project_settings(folder.folder)).accept
     if max_records is not None:
         from oplog.run.stopping import Stop

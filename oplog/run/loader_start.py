@@ -13,20 +13,23 @@ from oplog.run.isolation import OUR_ROOT
 # garbage, so looking for some then would only slow the start. A service manager sends SIGTERM to every process, but
 # the loader is to finish its work; it always ends with its parent.
 _BOOTSTRAP = """
-import gc, signal, sys
+import gc, sys
 gc.disable()
-signal.signal(signal.SIGTERM, signal.SIG_IGN)
 root, *unwanted = sys.argv[1:]
 sys.path[:] = [entry for entry in sys.path if entry and entry not in unwanted]
+import signal
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
 if root not in sys.path:
     sys.path.append(root)
 from oplog.imports import do_without_pandas, import_sqlite_first
 import_sqlite_first()
 do_without_pandas()
-from replay.load.process import main
-gc.freeze()
-gc.enable()
-main()
+from oplog.run.isolation import our_packages
+with our_packages():
+    from replay.load.process import main
+    gc.freeze()
+    gc.enable()
+    main()
 """
 _waiting: "dict[Path, subprocess.Popen[bytes]]" = {}
 
@@ -49,7 +52,7 @@ def loader_for(project: Path) -> "subprocess.Popen[bytes]":
 
 def _start(project: Path) -> "subprocess.Popen[bytes]":
     shadowing = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-    unwanted = [os.path.abspath(entry) for entry in shadowing if Path(entry).resolve() == project != OUR_ROOT]
+    unwanted = [os.path.abspath(entry) for entry in shadowing if _is_a_project(Path(entry).resolve(), project)]
     # In a session of its own, so that Ctrl-C reaches only the connector, and the loader can finish its work.
     return subprocess.Popen(
         [sys.executable, "-c", _BOOTSTRAP, str(OUR_ROOT), *unwanted],
@@ -59,3 +62,8 @@ def _start(project: Path) -> "subprocess.Popen[bytes]":
         start_new_session=True,
         creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
     )
+
+
+def _is_a_project(folder: Path, synced: Path) -> bool:
+    """A replay or a test syncs into another folder than the connector's own."""
+    return folder != OUR_ROOT and (folder == synced or os.path.isfile(folder / "connector.py"))

@@ -1,7 +1,7 @@
 """A connector, and a temporary project to sync it in."""
 
-import sys
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, fields
 from itertools import count
 from pathlib import Path
@@ -14,7 +14,8 @@ from oplog.run.console import Console
 from oplog.run.isolation import our_packages
 from oplog.run.result import Result
 from oplog.sdk.connector import ConnectorSource
-from oplog.sdk.project import connector_of, fresh_source, import_connector
+from oplog.sdk.project import connector_of, fresh_source
+from oplog.testing.importing import connector_module, from_a_recording
 from oplog.testing.resuming import FailingAfter, first_difference
 
 if TYPE_CHECKING:
@@ -53,11 +54,7 @@ class TemporaryProject:
         self.folder = folder
         self._connector_folder = connector_folder
         self._checks = count(1)
-        imported = sys.modules.get("connector")
-        is_imported = Path(getattr(imported, "__file__", "")).resolve() == connector_folder / "connector.py"
-        self.module: ModuleType = (
-            imported if imported and is_imported else import_connector(connector_folder, Console(), {})
-        )
+        self.module: ModuleType = connector_module(connector_folder)
         self._unpatched = dict(vars(self.module))
 
     def sync(
@@ -71,7 +68,8 @@ class TemporaryProject:
         """Runs one sync, and fails the test unless it `succeeds` or fails as that says."""
         __tracebackhide__ = True
         patches = self._patches()
-        result = self._sync_in(self.folder, self._source(), configuration, state=state, naming=naming)
+        with self._source() as source:
+            result = self._sync_in(self.folder, source, configuration, state=state, naming=naming)
         self._unpatched |= {name: value for name, value in vars(self.module).items() if name not in patches}
         assert result.succeeded == succeeds, f"the sync {result.outcome}\n{result.traceback or result.error}"
         return Synced.of(result)
@@ -112,7 +110,8 @@ class TemporaryProject:
             folder.mkdir(exist_ok=True)
             before_each()
             if recording is None:
-                return self._sync_in(folder, wrapped(self._source()), configuration, quiet=True), False
+                with self._source() as source:
+                    return self._sync_in(folder, wrapped(source), configuration, quiet=True), False
             with our_packages():
                 from oplog.recording.playing import play_part
 
@@ -182,5 +181,7 @@ class TemporaryProject:
     def _new_folder(self) -> Path:
         return self.folder / f"check-{next(self._checks)}"
 
-    def _source(self) -> ConnectorSource:
-        return ConnectorSource(connector_of(self.module), self._connector_folder, Console())
+    def _source(self) -> AbstractContextManager[api.Source]:
+        if self.module in from_a_recording:
+            return fresh_source(self._connector_folder, Console(), self._patches())
+        return nullcontext(ConnectorSource(connector_of(self.module), self._connector_folder, Console()))

@@ -19,8 +19,9 @@ _MEMORY_LIMIT = "700MB"
 class Workspace:
     """Each table that is passed in is scanned once, by the name of its argument."""
 
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch: Path, memory_limit: str = _MEMORY_LIMIT) -> None:
         self.scratch = scratch
+        self._memory_limit = memory_limit
 
     def rows(self, query: str, schema: pa.Schema, row_bytes: int, **tables: Any) -> Spool:
         batch_rows = max(1, min(sql.BATCH_ROWS, BATCH_BYTES // max(row_bytes, 1)))
@@ -46,6 +47,6 @@ class Workspace:
 
     @cached_property
     def _connection(self) -> sql.Connection:
-        connection = sql.connect(self.scratch, _MEMORY_LIMIT)
+        connection = sql.connect(self.scratch, self._memory_limit)
         connection.execute("set preserve_insertion_order = false")
         return connection

@@ -8,7 +8,10 @@ from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
+from fractions import Fraction
 from itertools import islice
+from pathlib import Path
+from types import SimpleNamespace
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -174,3 +177,14 @@ def test_a_recording_cannot_name_code_to_run(tmp_path):
     error = {"classes": ["_io:FileIO", "this:Zen"], "message": "", "args": [path, "w"], "attributes": {}}
     assert isinstance(from_json({"$error": error}), Exception)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "argument", [lambda n: Path(f"page{n}.csv"), range, lambda n: SimpleNamespace(page=n), Fraction]
+)
+def test_an_argument_that_is_data_of_another_kind_counts(tape, argument):
+    fetch = action("fetch")(lambda query: "rows")
+    tape.record(lambda: fetch(argument(1)))
+    assert tape.replay(lambda: fetch(argument(1))) == "rows"
+    with pytest.raises(SyncStopped, match="not recorded"):
+        tape.replay(lambda: fetch(argument(2)))

@@ -217,3 +217,19 @@ def test_no_other_connection_is_made(tape, server):
     go.set()
     left_behind.join()
     assert requests.get(f"{server.url}/pages").ok and server.connections == 1
+
+
+@pytest.mark.parametrize(
+    "options",
+    [lambda page: {"data": gzip.compress(b"page=%d" % page)}, lambda page: {"files": {"f": b"\xff%d" % page}}],
+    ids=["gzip", "parts"],
+)
+def test_a_change_inside_a_packed_request_is_caught(tape, server, options):
+    def ask(page):
+        return requests.post(f"{server.url}/pages", **options(page)).ok
+
+    tape.record(lambda: ask(1))
+    tape.learn(lambda: ask(1))
+    assert tape.replay(lambda: ask(1))
+    with pytest.raises(SyncStopped, match="not recorded"):
+        tape.replay(lambda: ask(2))
