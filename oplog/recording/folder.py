@@ -50,6 +50,10 @@ class ApprovedTable(msgspec.Struct):
     columns: dict[str, str]
     varying: list[str]
 
+    @property
+    def is_wholly_varying(self) -> bool:
+        return set(self.columns) <= set(self.varying)
+
 
 class Approved(msgspec.Struct):
     """`approved/result.json`. `varying_state` has a pattern for each value of the state that differs by itself.

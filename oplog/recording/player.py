@@ -81,6 +81,8 @@ class Player:
                 self._secrets.find_in_request(request, question.fields)
         answer = self._answer_to(question)
         if not (response := answer.response):
+            if answer.raised is UNSET:
+                self._refuse(f"{self._path} has neither a response nor an error for\n  {shown(question)}")
             raise from_json(answer.raised)
         headers, body = _encoded_again(response.header_pairs(), response.body, request.method, bool(response.rest))
 

@@ -137,6 +137,11 @@ def _prove(stage: Stage, draft: Recording, manifest: Manifest, secrets: Secrets,
     draft.approved_folder.mkdir()
     approved = write_approved(draft.approved_folder, stage, manifest, early, last, secrets)
     recorded.not_compared = not_compared(approved)
+    if unchecked := [name for name, table in approved.tables.items() if table.is_wholly_varying]:
+        recorded.warnings.append(
+            f"no replay will notice a change to the rows of {', '.join(unchecked)}, since none of the columns came out "
+            "the same twice. If threads and --max-records decide which rows there are, record a whole sync."
+        )
     if unlike := list(_unlike_the_live_run(live, last, approved)):
         recorded.warnings.append(
             f"these replay with other values than the live run gave, as happens where a secret was replaced: "

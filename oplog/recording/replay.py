@@ -123,8 +123,9 @@ def replay(
 def not_compared(approved: Approved) -> list[str]:
     names = []
     for name, table in approved.tables.items():
-        is_whole = len(table.varying) == len(table.columns)
-        names += [f"all rows of {name}"] if is_whole else [f"{name}.{column}" for column in table.varying]
+        names += (
+            [f"all rows of {name}"] if table.is_wholly_varying else [f"{name}.{column}" for column in table.varying]
+        )
     names += [f"the files of {name}" for name, digests in approved.uploads.items() if digests is None]
     return names + [f"state {path}" for path in approved.varying_state]
 

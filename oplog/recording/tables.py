@@ -27,7 +27,7 @@ from writers.sql import identifier, literal
 # DuckDB fills whatever memory it is given with the blocks that it has read. So it gets little, and more only for rows
 # that are too wide for that.
 _SCANNING_MEMORY = "40MB"
-_JOINING_MEMORY = "128MB"
+_JOINING_MEMORY = "96MB"
 _MEMORY_LIMIT = "700MB"
 # Each thread that reads JSON takes a buffer of 32 MB.
 _THREADS = 1

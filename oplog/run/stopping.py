@@ -1,9 +1,12 @@
 """Stops a source from outside: at a number of rows, or with a failure. A plain run uses none of this."""
 
 import signal
+import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import dropwhile, takewhile
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
@@ -159,10 +162,13 @@ def _interrupting_waits(happened: threading.Event, raise_the_stop: Callable[[], 
         yield
         return
     done, main = threading.Event(), threading.get_ident()
+    unwinding = _Unwinding(raise_the_stop)
 
     def handle(number: int, frame: FrameType | None) -> None:
-        if not done.is_set() and frame and not frame.f_globals.get("__name__", "").startswith(("oplog.", "contextlib")):
-            raise_the_stop()
+        if frame and not done.is_set():
+            unwinding.insist(frame)
+            if not _is_ours(frame):
+                raise_the_stop()
 
     def watch() -> None:
         has_happened = False
@@ -177,4 +183,48 @@ def _interrupting_waits(happened: threading.Event, raise_the_stop: Callable[[], 
         yield
     finally:
         done.set()
+        unwinding.end()
         signal.signal(signal.SIGURG, previous or signal.SIG_DFL)
+
+
+class _Unwinding:
+    """Gets the stop out of a loop that catches everything, by raising it again from each line of the handler."""
+
+    def __init__(self, raise_the_stop: Callable[[], None]) -> None:
+        self._raise_the_stop = raise_the_stop
+        self._callers = {frame for frame, _ in traceback.walk_stack(sys._getframe())}
+        self._previous = sys.gettrace(), sys.getprofile()
+        self._interruptions = 0
+
+    def insist(self, frame: FrameType) -> None:
+        """The first interruption lets the source clean up in peace."""
+        self._interruptions += 1
+        if self._interruptions == 1:
+            return
+        running = (own for own, _ in traceback.walk_stack(frame) if own not in self._callers)
+        # Only the source's frames that run now. What is called on the way out, or by our code, may finish.
+        frames = list(takewhile(lambda own: not _is_ours(own), dropwhile(_is_ours, reversed(list(running)))))
+
+        def trace(*event: object) -> None:
+            for own in frames:
+                own.f_trace = self._on_a_line
+            sys.settrace(lambda *event: None)
+
+        trace()
+        # Python removes a trace function that has raised, so each call and return puts it back.
+        sys.setprofile(trace)
+
+    def end(self) -> None:
+        if self._interruptions > 1:
+            sys.setprofile(self._previous[1])
+            sys.settrace(self._previous[0])
+        self._callers.clear()
+
+    def _on_a_line(self, frame: FrameType, event: str, argument: object) -> Any:
+        if event == "line":
+            self._raise_the_stop()
+        return self._on_a_line
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith(("oplog.", "contextlib"))

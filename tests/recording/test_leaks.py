@@ -91,3 +91,30 @@ def test_a_recording_cannot_set_any_variable(tmp_path):
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"environment": {"PYTHONPATH": "."}}))
     with pytest.raises(api.OplogError, match="Remove PYTHONPATH"):
         replay(tmp_path)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no signal to interrupt with")
+def test_loops_that_catch_everything_cannot_swallow_the_stop(tmp_path):
+    body = """
+        import time
+        def until_it_works(id):
+            while True:
+                try:
+                    time.sleep(0.01)
+                    return op.upsert("t", {"id": id})
+                except:
+                    continue
+        id = 0
+        while True:
+            try:
+                until_it_works(id := id + 1)
+            except BaseException:
+                pass
+    """
+    write_connector(tmp_path, body)
+    assert "Stopped at 5 rows" in oplog(tmp_path, "debug", "--max-records", "5")
+
+
+def test_a_table_that_cannot_be_compared_is_warned_of(tmp_path):
+    write_connector(tmp_path, "import uuid; op.upsert('t', {'id': uuid.uuid4().hex})")
+    assert "no replay will notice a change to the rows of tester.t" in record(tmp_path).warnings[0]
