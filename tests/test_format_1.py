@@ -3,8 +3,6 @@
 The archives are never written again: a release that changes a format adds one of its own beside it.
 """
 
-import os
-import shutil
 from datetime import datetime, timezone
 from decimal import Decimal
 from pathlib import Path
@@ -13,8 +11,7 @@ import pytest
 
 from oplog import api
 from oplog.errors import OplogError
-from state.lock import Lock
-from tests.support.archives import unpacked
+from tests.support.archives import unpacked, unpacked_in_place
 from tests.support.cli import oplog
 from tests.support.destinations import comparable, values
 from tests.support.engine import pages, sync, warehouse
@@ -31,15 +28,8 @@ def project(tmp_path, monkeypatch):
 @pytest.fixture
 def lake_project(monkeypatch):
     """Sealed. Two runs into a lake that was thrown away with the state; two into a new one; one of another account."""
-    if os.name == "nt":
-        pytest.skip("the lake's paths are those of a POSIX system")
-    folder = Path("/tmp/oplog-format-1")  # Iceberg's paths are absolute, so a lake opens only where it was written.
-    lock = Lock(folder.with_suffix(".lock"))
-    assert lock.acquire(wait_seconds=200)
-    shutil.rmtree(folder, ignore_errors=True)
-    yield unpacked("format_1_lake.tar.xz", folder, monkeypatch)
-    shutil.rmtree(folder)
-    lock.release()
+    with unpacked_in_place("format_1_lake.tar.xz", Path("/tmp/oplog-format-1"), monkeypatch) as folder:
+        yield folder
 
 
 def test_it_opens(project):

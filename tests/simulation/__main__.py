@@ -1,6 +1,6 @@
-"""The long simulation: python -m tests.simulation [faults] [rewinds] [damage] [kills]"""
+"""The long simulation: python -m tests.simulation [--every N] [faults] [rewinds] [damage] [kills]"""
 
-import sys
+import argparse
 from collections import Counter
 from itertools import product
 
@@ -14,27 +14,30 @@ SEEDS = range(8)
 KILLS_EACH = 4, 26  # Projects, and kills in each.
 
 
-def faults():
+def faults(every):
     counts = Counter()
-    for scenario in (scenario for seed in SEEDS for scenario in scenarios(seed)):
+    for scenario in (scenario for seed in SEEDS for scenario in scenarios(seed, every)):
         scenario.check()
         counts[scenario.fault] += 1
     print(f"{counts.total()} fault scenarios hold: {dict(counts)}", flush=True)
 
 
-def rewinds():
+def rewinds(every):
     for action, in_the_lake in product(ACTIONS, (False, True)):
-        count = len([scenario.check() for scenario in going_back(action, in_the_lake)])
+        count = len([scenario.check() for scenario in going_back(action, in_the_lake, every)])
         print(f"{count} fault scenarios hold for {action}, in {'Iceberg' if in_the_lake else 'DuckDB'}", flush=True)
 
 
-def damage():
+def damage(every):
     for is_sealed in (False, True):
-        print(f"{check_every_byte(is_sealed, recovers_every=10)} spoiled logs hold; sealed: {is_sealed}", flush=True)
+        print(
+            f"{check_every_byte(is_sealed, recovers_every=10 * every)} spoiled logs hold; sealed: {is_sealed}",
+            flush=True,
+        )
 
 
-def kills():
-    projects, each = KILLS_EACH
+def kills(every):
+    projects, each = max(KILLS_EACH[0] // every, 1), KILLS_EACH[1]
     for iceberg in (False, True):
         counts = sum((check_kills(seed, each, iceberg) for seed in range(projects)), Counter())
         print(f"{projects * each} kills hold in {'Iceberg' if iceberg else 'DuckDB'}: {dict(counts)}", flush=True)
@@ -46,6 +49,10 @@ def kills():
         print(f"{projects * each} kills hold in PostgreSQL: {dict(counts)}", flush=True)
 
 
+parser = argparse.ArgumentParser()
+parser.add_argument("--every", type=int, default=1, metavar="N", help="take one case in N")
+parser.add_argument("parts", nargs="*")
+arguments = parser.parse_args()
 for part in (faults, rewinds, damage, kills):
-    if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
-        part()
+    if part.__name__ in arguments.parts or not arguments.parts:
+        part(arguments.every)

@@ -1,7 +1,14 @@
 """Projects as a release wrote them, kept in archives beside the tests."""
 
+import os
+import shutil
 import tarfile
+from contextlib import contextmanager
 from pathlib import Path
+
+import pytest
+
+from state.lock import Lock
 
 
 def unpacked(name, folder, monkeypatch):
@@ -12,3 +19,18 @@ def unpacked(name, folder, monkeypatch):
             (folder / member.name).write_bytes(archive.extractfile(member).read())
     monkeypatch.setenv("OPLOG_KEY_FILE", str(folder / "test.key"))
     return folder
+
+
+@contextmanager
+def unpacked_in_place(name, folder, monkeypatch):
+    """Iceberg's paths are absolute, so a project with a lake opens only in the folder where it was written."""
+    if os.name == "nt":
+        pytest.skip("the lake's paths are those of a POSIX system")
+    lock = Lock(folder.with_suffix(".lock"))
+    assert lock.acquire(wait_seconds=200)
+    try:
+        shutil.rmtree(folder, ignore_errors=True)
+        yield unpacked(name, folder, monkeypatch)
+        shutil.rmtree(folder)
+    finally:
+        lock.release()
