@@ -129,8 +129,10 @@ class Resumption:
         request, lines, note = self._request, self._lines, self._delivery.note
         surplus, lacking = here.without(there), there.without(here)
         relation, is_taken_back = relation_of(lines, here, there), lines.is_taken_back(surplus)
-        # The empty state that a rewind left is a place like any other, so that every destination follows it.
-        is_rewound = place.kind == "empty" and not place.is_replaced and is_taken_back and relation == "another line"
+        # An empty state after a rewind is a place like any other, so that every destination follows the rewind.
+        rewinds = (part.span for part in there.parts if part.span.kind == "rewind")
+        is_own_rewind = not place.is_replaced or any(surplus.first in lines.line(span.left) for span in rewinds)
+        is_rewound = place.kind == "empty" and is_taken_back and relation == "another line" and is_own_rewind
         once_held = lines.line(note.checkpoint if note else 0)
         changing = [(part.span, last) for part in lacking.parts if (last := part.last_with(Flag.CHANGES_ROWS))]
         others = Line([part for part in surplus.parts if part.span.state_file not in (request.state_file, "")])

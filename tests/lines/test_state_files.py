@@ -10,7 +10,7 @@ import pytest
 from oplog import api
 from tests.support.cli import write_connector
 from tests.support.destinations import values
-from tests.support.engine import Script, killed, pages, sync, warehouse
+from tests.support.engine import Script, emits, killed, pages, sync, warehouse
 from writers.duckdb.destination import DuckDBFile
 
 
@@ -62,6 +62,22 @@ def test_an_emptied_state_brings_no_old_rows_to_a_file_that_has_only_the_users_t
     assert sync(pages(1), tmp_path, DuckDBFile(str(tmp_path / "mine.db"))).succeeded
     with duckdb.connect(tmp_path / "mine.db") as db:
         assert db.execute("select id from tester.t").fetchall() == [(1,)]
+
+
+def test_a_destination_follows_a_rewind_though_the_state_was_emptied_since(tmp_path):
+    second = DuckDBFile(str(tmp_path / "second.db"))
+    sync(pages(2), tmp_path, second)
+    sync(emits({"id": 9, "v": "bad"}), tmp_path, second)
+    sync(pages(0), tmp_path)
+    assert api.rewind(2, project=tmp_path).can_redo
+    (tmp_path / "files/state.json").write_text("{}")
+    assert sync(pages(1), tmp_path, second).state == {"page": 1}
+    assert sorted(values(second)) == [1, 2]
+
+
+def test_an_undo_says_if_it_cannot_be_redone(tmp_path):
+    sync(pages(1), tmp_path, retain="none")
+    assert not api.undo(project=tmp_path).can_redo
 
 
 def test_a_resync_is_resumed_from_the_same_state_when_that_is_given(tmp_path):
