@@ -22,9 +22,11 @@ _large: "WeakSet[Spool]" = WeakSet()
 
 
 class Spool:
-    """Batches of one schema. Once all spools together hold too much, they go to a file with no name."""
+    """Batches of one schema. Once all spools together hold too much, or if `on_disk`, they go to a nameless file."""
 
-    def __init__(self, schema: pa.Schema, scratch: Path | None, batches: Iterable[pa.RecordBatch] = ()) -> None:
+    def __init__(
+        self, schema: pa.Schema, scratch: Path | None, batches: Iterable[pa.RecordBatch] = (), *, on_disk: bool = False
+    ) -> None:
         self.schema = self._stored_schema = schema
         self.size_bytes = 0
         self._scratch = scratch
@@ -34,6 +36,8 @@ class Spool:
         self._file: IO[bytes] | None = None
         self._reading = threading.Lock()
         self._extents: list[tuple[int, int]] = []
+        if on_disk:
+            self._spill()
         for batch in batches:
             self.append(batch)
 

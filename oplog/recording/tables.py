@@ -163,7 +163,9 @@ class ResultTables:
             content = f"md5(json_array({', '.join(f'c{place}::varchar' for place in range(len(columns)))}))"
             query = f"select *, {content} || row_number() over (partition by {content}) from ({query})"
         schema = shape.arrow_schema
-        return self._frugally(lambda: Spool(schema, self._scratch, sql.batches(self._connection, query, schema)))
+        return self._frugally(
+            lambda: Spool(schema, self._scratch, sql.batches(self._connection, query, schema), on_disk=True)
+        )
 
     def _values(self, query: str) -> tuple[Any, ...]:
         return self._frugally(lambda: self._connection.sql(query).fetchall()[0])
