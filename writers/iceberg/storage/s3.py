@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+import pyarrow as pa
 from pyarrow import fs
 
 from writers.iceberg.settings import VIRTUAL_ADDRESSING
@@ -12,6 +13,8 @@ _CONNECT_SECONDS = 10
 _SILENCE_SECONDS = 60
 # With no region at all, the AWS library asks the network for one.
 _FALLBACK_REGION = "us-east-1"
+# With this, a small file is one request and not three. Older versions of Arrow lack the option.
+_DELAYED_OPEN = {"allow_delayed_open": True} if int(pa.__version__.partition(".")[0]) >= 21 else {}
 
 
 def filesystem(properties: Mapping[str, str]) -> fs.FileSystem:
@@ -28,10 +31,10 @@ def filesystem(properties: Mapping[str, str]) -> fs.FileSystem:
             scheme=scheme.lower() or "https",
             endpoint_override=endpoint or None,
             force_virtual_addressing=is_virtual,
-            allow_delayed_open=True,  # A small file is then one request, not three.
             background_writes=False,  # They would queue a whole upload in memory.
             connect_timeout=_CONNECT_SECONDS,
             request_timeout=_SILENCE_SECONDS,
+            **_DELAYED_OPEN,
         )
 
 
