@@ -205,7 +205,7 @@ class Life:
                 assert before[0] == self._tables(destination), "a stop changed the destination"
                 assert self.has_waiting or before[1] == (
                     options["state_file"].exists() and options["state_file"].read_bytes()
-                )
+                ), "a stop changed the state file"
             if not self._take_the_offer(result.error, options, is_alone):
                 return False
         assert result.run is not None, "the commands that the stops offered did not help"
