@@ -89,11 +89,21 @@ def announce(decision: Decision, situation: Situation, say: Say) -> None:
                 f"publish them with {offers.replay(*until)}, or {RESYNC}",
             )
         case Decision.STOP_ANOTHER_LINE:
-            _stop(
-                f"{two_lines}, which is on another line",
-                f"check that they belong together and replace its rows with {offers.replay(*until, '--move')}, or "
-                "name another state or destination",
-            )
+            here, there = lines.line(reached), lines.line(place.number)
+            move = offers.replay(*until, "--move")
+            others = {part.span.state_file for part in here.without(there).parts} - {name, ""}
+            # On a destination that they share, a move would take the other files' rows, and theirs would take these.
+            if others and (fork := here.fork_with(there)) and there.up_to(fork).last_of(name):
+                next_step = (
+                    f"keep what {listed(others)} put there by going back with {offers.rewind(fork)}, or replace that "
+                    f"with {move}"
+                )
+            else:
+                next_step = (
+                    f"check that they belong together and replace its rows with {move}, or name another state or "
+                    "destination"
+                )
+            _stop(f"{two_lines}, which is on another line", next_step)
         case Decision.STOP_UNDELIVERABLE:
             _stop(f"{two_lines}, and the log cannot take it there: {situation.refusal}", RESYNC)
 

@@ -164,6 +164,16 @@ def test_a_loader_that_is_killed_gets_a_rewind_offered(tmp_path):
     assert "`oplog rewind 0`" in oplog(tmp_path, "debug", status=1)
 
 
+def test_two_accounts_of_one_destination_are_offered_a_way_on_that_keeps_both(lake, tmp_path):
+    (other := tmp_path / "b.json").write_text("{}")
+    sync(pages(1), tmp_path, lake)
+    sync(pages(1), tmp_path)
+    sync(emits({"id": 9, "v": "b"}), tmp_path, lake, state_file=other)
+    assert "going back with `oplog rewind 1 --state files/state.json" in sync(pages(1), tmp_path, lake).error
+    api.rewind(1, project=tmp_path, state_file="files/state.json")
+    assert sync(pages(1), tmp_path, lake).succeeded and sorted(values(lake)) == [1, 2, 9]
+
+
 def test_a_rewind_to_another_accounts_line_is_refused(tmp_path):
     (other := tmp_path / "b.json").write_text("{}")
     sync(pages(1), tmp_path, DuckDBFile(str(tmp_path / "b.db")), state_file=other)
