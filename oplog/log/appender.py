@@ -56,6 +56,8 @@ class Appender:
         try:
             with self._writing():
                 disk.make_folder(folder)
+                # A killed run may have left its last segment's name unsynced, and the next must not outlive it.
+                disk.sync_folder(folder)
                 if after:
                     self.log_id, self.segment, self._sequence, self.ledger, self.lines = after
                 elif segment_numbers(folder) or (folder / format.END_FILE).exists():

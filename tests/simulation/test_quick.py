@@ -1,5 +1,6 @@
 """A sample of the long simulation, and proof that it can fail."""
 
+import random
 from contextlib import nullcontext
 from dataclasses import replace
 from unittest.mock import patch
@@ -8,16 +9,18 @@ import pytest
 
 from oplog.errors import OplogError
 from oplog.log.appender import Appender
+from oplog.log.format import segment_name
+from oplog.log.reader import segment_numbers
 from oplog.model import Position
 from tests.simulation.damage import check_every_byte
-from tests.simulation.disk import FaultyFile
+from tests.simulation.disk import Died, FaultyDisk, FaultyFile
 from tests.simulation.faults import scenarios
 from tests.simulation.going_back import ACTIONS, going_back
 from tests.simulation.kills import check_kills
 from writers.duckdb.writer import DuckDBWriter
 
 
-@pytest.mark.parametrize(("seed", "every"), [(0, 17), (5, 17), (7, 43)])
+@pytest.mark.parametrize(("seed", "every"), [(0, 17), (5, 17), pytest.param(7, 43, marks=pytest.mark.slow)])
 def test_faults_lose_no_checkpoint_and_apply_none_twice(seed, every):
     assert len([scenario.check() for scenario in scenarios(seed, every)]) > 10
 
@@ -38,12 +41,12 @@ def test_it_fails_if_a_lakes_files_are_not_synced(monkeypatch):
             scenario.check()
 
 
-@pytest.mark.parametrize("is_sealed", [False, True], ids=["plain", "sealed"])
+@pytest.mark.parametrize("is_sealed", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["plain", "sealed"])
 def test_every_cut_and_every_flipped_byte(is_sealed):
     assert check_every_byte(is_sealed, recovers_every=701) > 2000
 
 
-@pytest.mark.parametrize("iceberg", [False, True], ids=["duckdb", "iceberg"])
+@pytest.mark.parametrize("iceberg", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["duckdb", "iceberg"])
 def test_killed_processes(iceberg):
     assert check_kills(1, 4, iceberg).total() >= 4
 
@@ -83,3 +86,21 @@ def test_it_fails_without_the_position_check(monkeypatch):
     monkeypatch.setattr(DuckDBWriter, "commit", careless)
     with pytest.raises(AssertionError, match="applied twice"):
         next(scenarios(0)).check()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_new_segment_never_outlives_one_whose_name_a_killed_run_left_unsynced(seed, tmp_path):
+    disk, folder = FaultyDisk(random.Random(seed)), tmp_path / "log"
+    Appender(folder, disk).close()
+    sync_folder = disk.sync_folder
+    for number in (2, 3):
+
+        def die_once_it_is_named(synced, number=number):
+            if (synced / segment_name(number)).exists():
+                raise Died
+            sync_folder(synced)
+
+        with patch.object(disk, "sync_folder", die_once_it_is_named), pytest.raises(Died):
+            Appender(folder, disk)
+    disk.cut_power()
+    assert segment_numbers(folder) in ([1, 2], [1, 2, 3])
