@@ -60,7 +60,9 @@ def postgres_url(postgres_server):
     postgres_server.execute(f"drop database {database} with (force)")
 
 
-@pytest.fixture(params=["duckdb", "local", "rest", pytest.param("postgres", marks=pytest.mark.slow)])
+@pytest.fixture(
+    params=["duckdb", "local", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("rest", "postgres"))]
+)
 def destination(request, tmp_path):
     """A new, empty destination of each kind."""
     if request.param == "rest":

@@ -43,7 +43,7 @@ def test_files_land_with_their_checkpoint_and_a_replay_restores_them(tmp_path, m
     api.replay(tmp_path / "copy/copy.db", project=tmp_path, quiet=True)
     assert uploads(tmp_path / "copy/copy.db.uploads") == expected
     api.replay(f"iceberg:{tmp_path / 'lake'}", project=tmp_path, quiet=True)
-    [folder] = (tmp_path / "lake").rglob("uploads")
+    [folder] = (tmp_path / "lake").rglob("*.uploads")
     assert uploads(folder) == {"a/b.txt": b"the same path replaces", "empty": b""}
 
 

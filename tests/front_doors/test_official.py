@@ -18,6 +18,7 @@ from tests.support.engine import killed, pages, sync, warehouse
 BEYOND_THE_SDK = ("deferred-truncate-survives-a-failure", "inferred-types")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", [case for case in CASES if case.name not in BEYOND_THE_SDK], ids=lambda c: c.name)
 def test_conformance(case, official, tmp_path):
     assert check(case, tmp_path, command=["fivetran", "debug"]) == []

@@ -113,7 +113,18 @@ def _start_trino(folder, lake):
     trino = server.launch(folder, "trino", [*_JAVA, *options, "io.trino.server.TrinoServer"], _VARIABLES)
     uri = f"http://127.0.0.1:{port}"
     server.wait_until(lambda: _says(f"{uri}/v1/info", '"starting":false'), trino, folder)
+    server.wait_until(lambda: _has_a_worker(uri), trino, folder)
     return uri
+
+
+def _has_a_worker(uri):
+    """Trino takes statements some seconds before it has found itself as a node that can read a table."""
+    headers = {"X-Trino-User": "test"}
+    statement = "select count(*) from system.runtime.nodes where state = 'active'"
+    reply = requests.post(f"{uri}/v1/statement", statement, headers=headers, timeout=60).json()
+    while "nextUri" in reply and "data" not in reply:
+        reply = requests.get(reply["nextUri"], headers=headers, timeout=60).json()
+    return reply.get("data") == [[1]]
 
 
 def _says(url, text):

@@ -37,6 +37,7 @@ def clickhouse(monkeypatch, tmp_path):
     session.close()
 
 
+@pytest.mark.slow
 def test_others_read_the_same_rows_after_every_kind_of_change(iceberg, tmp_path, clickhouse):
     def step(calls, key=("id",)):
         result = sync(

@@ -102,6 +102,8 @@ class Scenario:
             succeeds = expected.run(run)
             result = self._sync(self._source(number, run), takes_turn=lambda: turns.random() < 0.6)
             assert self.fault or result.succeeded == succeeds, f"{self.name}: {result.error}"
+            if self._settings["retain"] == "none":
+                expected.declared = {}  # What the run declared is pruned with it.
             if result and result.succeeded:
                 self._acknowledged = number, None
             if self._at_step and disk.steps >= self._at_step:
