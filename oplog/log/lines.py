@@ -56,6 +56,11 @@ class Span(msgspec.Struct, omit_defaults=True):
     def last(self) -> int:
         return self.first + len(self.flags) - 1
 
+    @property
+    def never_happened(self) -> bool:
+        """A rewind or a redeclaration counts only with its checkpoint, which a crash may have cut off."""
+        return self.kind in ("rewind", "redeclaration") and not self.flags
+
     def add(self, hash: bytes, state_digest: bytes, flags: int) -> None:
         self.hashes += hash
         self.state_digests += state_digest
@@ -263,7 +268,7 @@ class Lines(msgspec.Struct):
     def head(self, state_file: str | None = None) -> int:
         """Where a state file is, as far as the log says. By default it is the one that was used last."""
         name = self.last_state_file if state_file is None else state_file
-        own = [span for span in self.spans if span.state_file == name]
+        own = [span for span in self.spans if span.state_file == name and not span.never_happened]
         for span in reversed(own):
             if (last := self.last_standing(span)) or span.kind == "rewind":
                 return last or span.parent
@@ -284,10 +289,14 @@ class Lines(msgspec.Struct):
     def last_state_file(self) -> str:
         return self.spans[-1].state_file if self.spans else ""
 
+    @property
+    def rewinds(self) -> list[Span]:
+        return [span for span in self.spans if span.kind == "rewind" and not span.never_happened]
+
     def is_taken_back(self, piece: Line) -> bool:
         """Whether a later rewind removed one of these checkpoints' changes, and none has brought it back."""
         change = piece.last_change
-        for rewind in (span for span in self.spans if change and span.kind == "rewind" and span.first > change):
+        for rewind in (span for span in self.rewinds if change and span.first > change):
             removed = self.line(rewind.left).without(self.line(rewind.parent))
             shared = self.line(change).fork_with(self.line(rewind.left))
             last = piece.up_to(shared).last_change

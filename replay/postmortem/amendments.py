@@ -28,7 +28,7 @@ def amendments_of(log: Log) -> list[Amendment]:
     numbers, found, run = line_numbers(log.lines), [], 0
     for span in log.lines.spans:
         run = span.run or run
-        if span.kind in ("rewind", "redeclaration") and span.segment >= log.first_segment:
+        if span.kind in ("rewind", "redeclaration") and not span.never_happened and span.segment >= log.first_segment:
             amendment = Amendment(
                 kind="rewind" if span.kind == "rewind" else "redeclaration",
                 time=as_time(span.started_us),

@@ -180,7 +180,7 @@ def _next_run(
         return f"This is not the last run: run {later[0]} came after it.", None
     if run.outcome == "running":
         return "It is still running, and a second run would be refused.", None
-    if own and own[-1].kind == "rewind" and any(span.run == run.run for span in own):
+    if own and own[-1].kind == "rewind" and not own[-1].never_happened and any(span.run == run.run for span in own):
         origin = f"checkpoint {own[-1].parent}" if own[-1].parent else "nothing"
         return f"There has since been a rewind: the next run starts from {origin}.", None
     state = _state_after(progress.last_standing, run)

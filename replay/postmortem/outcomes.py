@@ -15,7 +15,7 @@ class Outcomes:
     """A checkpoint is taken back if a rewind removed it, and no later rewind has returned to it."""
 
     def __init__(self, lines: Lines) -> None:
-        rewinds = [span for span in lines.spans if span.kind == "rewind"]
+        rewinds = lines.rewinds
         self._lines = lines
         self._removed = [lines.line(span.left).without(lines.line(span.parent)) for span in rewinds]
         self._current = [lines.line(lines.head(name)) for name in {span.state_file for span in rewinds}]

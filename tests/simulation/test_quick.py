@@ -1,22 +1,25 @@
 """A sample of the long simulation, and proof that it can fail."""
 
 import random
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from unittest.mock import patch
 
 import pytest
 
+from oplog.disk import Disk
 from oplog.errors import OplogError
 from oplog.log.appender import Appender
 from oplog.log.format import segment_name
 from oplog.log.reader import segment_numbers
+from oplog.log.records import Rewound
 from oplog.model import Position
 from tests.simulation.damage import check_every_byte
 from tests.simulation.disk import Died, FaultyDisk, FaultyFile
 from tests.simulation.faults import scenarios
 from tests.simulation.going_back import ACTIONS, going_back
 from tests.simulation.kills import check_kills
+from tests.support import engine
 from writers.duckdb.writer import DuckDBWriter
 
 
@@ -104,3 +107,12 @@ def test_a_new_segment_never_outlives_one_whose_name_a_killed_run_left_unsynced(
             Appender(folder, disk)
     disk.cut_power()
     assert segment_numbers(folder) in ([1, 2], [1, 2, 3])
+
+
+def test_a_rewind_that_was_cut_off_before_its_checkpoint_never_happened(tmp_path):
+    engine.sync(engine.Script(lambda sink, state: [sink.checkpoint({"n": n}) for n in (1, 2)], []), tmp_path)
+    with closing(Appender(tmp_path / "files/log", Disk())) as log:
+        head, name = log.lines.head(), log.lines.last_state_file
+        log.record(Rewound(parent=1, left=head, state=b"{}", state_file=name, destination="", naming="fivetran"))
+        assert log.lines.head() == head > 1
+        assert log.lines.rewinds == []
