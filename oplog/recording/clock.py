@@ -15,7 +15,8 @@ from typing import Any
 
 import time_machine
 
-from oplog.recording.patches import environment, patched
+from oplog.environment import environment
+from oplog.recording.patches import patched
 
 _NANOSECONDS = 10**9
 # No two readings are the same, so that a connector can divide by the time that has passed.

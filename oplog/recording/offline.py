@@ -10,7 +10,8 @@ from types import ModuleType
 from typing import Any, NoReturn
 from weakref import WeakSet
 
-from oplog.recording.patches import environment, once_imported, patched
+from oplog.environment import environment
+from oplog.recording.patches import once_imported, patched
 
 # It tells a worker process that it is part of a replay.
 VARIABLE = "OPLOG_REPLAYING"

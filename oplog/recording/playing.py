@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from oplog.disk import HastyDisk
+from oplog.environment import environment
 from oplog.errors import OplogError
 from oplog.model import Declaration, State
 from oplog.recording import http_client
@@ -16,7 +17,7 @@ from oplog.recording.actions import handled_by
 from oplog.recording.clock import Clock
 from oplog.recording.folder import Manifest, Recording
 from oplog.recording.offline import offline
-from oplog.recording.patches import environment, once_imported
+from oplog.recording.patches import once_imported
 from oplog.recording.player import Player
 from oplog.recording.questions import Fields
 from oplog.recording.recorder import Recorder

@@ -1,12 +1,11 @@
 """Arrow's S3 file system, from Iceberg's `s3.*` properties."""
 
-import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 import pyarrow as pa
 from pyarrow import fs
 
+from oplog.environment import environment
 from writers.iceberg.settings import VIRTUAL_ADDRESSING
 
 _CONNECT_SECONDS = 10
@@ -22,7 +21,7 @@ def filesystem(properties: Mapping[str, str]) -> fs.FileSystem:
     is_path_style = properties.get("s3.path-style-access", "").lower() == "true"
     is_virtual = properties.get(VIRTUAL_ADDRESSING, str(not is_path_style)).lower() == "true"
     scheme, _, endpoint = properties.get("s3.endpoint", "").rstrip("/").rpartition("://")
-    with _profile(properties.get("s3.profile-name")):
+    with environment(_profile_variables(properties.get("s3.profile-name"))):
         return fs.S3FileSystem(
             access_key=properties.get("s3.access-key-id"),
             secret_key=properties.get("s3.secret-access-key"),
@@ -38,15 +37,6 @@ def filesystem(properties: Mapping[str, str]) -> fs.FileSystem:
         )
 
 
-@contextmanager
-def _profile(name: str | None) -> Iterator[None]:
+def _profile_variables(name: str | None) -> dict[str, str]:
     """Arrow has no option for it. The AWS library reads these variables as a file system is made."""
-    variables = dict.fromkeys(("AWS_PROFILE", "AWS_DEFAULT_PROFILE"), name) if name else {}
-    before = {variable: os.environ[variable] for variable in variables if variable in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for variable in variables:
-            del os.environ[variable]
-        os.environ.update(before)
+    return dict.fromkeys(("AWS_PROFILE", "AWS_DEFAULT_PROFILE"), name) if name else {}
