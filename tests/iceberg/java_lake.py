@@ -4,6 +4,7 @@ Each server is started once for the whole test run, by the first test that needs
 """
 
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,6 +28,7 @@ _VARIABLES = {
     "AWS_REGION": "us-east-1",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
+_NO_NODE_SECONDS_MAX = 120
 _TRINO_CONFIG = """
 node.environment=test
 node.bind-ip=127.0.0.1
@@ -77,13 +79,25 @@ class Trino:
         }
 
     def __call__(self, statement):
+        """A new Trino takes statements before it knows which node has the catalog, and fails those that scan a file.
+
+        Nothing of such a statement has run, so it is sent again.
+        """
+        deadline = time.monotonic() + _NO_NODE_SECONDS_MAX
+        rows, error = self._run(statement)
+        while error and error["errorName"] == "NO_NODES_AVAILABLE" and time.monotonic() < deadline:
+            time.sleep(0.5)
+            rows, error = self._run(statement)
+        assert not error, f"{statement}: {error['message']}"
+        return rows
+
+    def _run(self, statement):
         reply = requests.post(f"{self._uri}/v1/statement", statement.encode(), headers=self._headers, timeout=60).json()
         rows = []
         while True:
-            assert "error" not in reply, f"{statement}: {reply['error']['message']}"
             rows += map(tuple, reply.get("data", ()))
-            if "nextUri" not in reply:
-                return rows
+            if "error" in reply or "nextUri" not in reply:
+                return rows, reply.get("error")
             reply = requests.get(reply["nextUri"], headers=self._headers, timeout=60).json()
 
 
@@ -113,18 +127,7 @@ def _start_trino(folder, lake):
     trino = server.launch(folder, "trino", [*_JAVA, *options, "io.trino.server.TrinoServer"], _VARIABLES)
     uri = f"http://127.0.0.1:{port}"
     server.wait_until(lambda: _says(f"{uri}/v1/info", '"starting":false'), trino, folder)
-    server.wait_until(lambda: _has_a_worker(uri), trino, folder)
     return uri
-
-
-def _has_a_worker(uri):
-    """Trino takes statements some seconds before it has found itself as a node that can read a table."""
-    headers = {"X-Trino-User": "test"}
-    statement = "select count(*) from system.runtime.nodes where state = 'active'"
-    reply = requests.post(f"{uri}/v1/statement", statement, headers=headers, timeout=60).json()
-    while "nextUri" in reply and "data" not in reply:
-        reply = requests.get(reply["nextUri"], headers=headers, timeout=60).json()
-    return reply.get("data") == [[1]]
 
 
 def _says(url, text):
