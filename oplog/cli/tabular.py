@@ -3,13 +3,14 @@
 import io
 import json
 import re
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterator, Sequence
+from itertools import chain, count
 from typing import Any, TextIO
 
 import msgspec
 import pyarrow as pa
 
+from oplog.arrow import evaluate
 from oplog.cli.tables import table_lines
 from oplog.printing import as_json_text
 from oplog.run.console import printable
@@ -25,10 +26,11 @@ _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 def write_json(table: pa.Table, stream: TextIO) -> None:
     is_json = [field.metadata == JSON_COLUMN for field in table.schema]
+    names = _made_distinct(table.column_names)
     stream.write("[")
     for number, row in enumerate(_rows(table)):
         values = (json.loads(value) if value and nested else value for value, nested in zip(row, is_json, strict=True))
-        stream.write(f"{',' if number else ''}\n  {as_json_text(dict(zip(table.column_names, values, strict=True)))}")
+        stream.write(f"{',' if number else ''}\n  {as_json_text(dict(zip(names, values, strict=True)))}")
     stream.write("\n]\n")
 
 
@@ -58,7 +60,35 @@ def _csv_field(value: object) -> str:
 
 def _rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
     for batch in table.to_batches(10_000):
-        yield from zip(*(as_it_reads(column).to_pylist() for column in batch.columns), strict=True)
+        yield from zip(*map(_values, batch.columns), strict=True)
+
+
+def _values(column: pa.Array) -> list[Any]:
+    """What Python has no value for, such as an interval of months or the date `infinity`, is given as DuckDB's text."""
+    if pa.types.is_interval(column.type):
+        return list(evaluate("c0", column).to_pylist())
+    try:
+        return list(as_it_reads(column).to_pylist())
+    except OverflowError:
+        return list(map(_value_or_text, column, evaluate("c0", column).to_pylist()))
+
+
+def _value_or_text(value: pa.Scalar, text: str) -> object:
+    try:
+        return value.as_py()
+    except OverflowError:
+        return text
+
+
+def _made_distinct(names: Sequence[str]) -> list[str]:
+    """A join may give two columns one name, and a JSON object would keep only one. The second `id` becomes `id_1`."""
+    distinct: list[str] = []
+    for name in names:
+        if name in distinct:
+            numbered = (f"{name}_{number}" for number in count(1))
+            name = next(other for other in numbered if other not in names and other not in distinct)
+        distinct.append(name)
+    return distinct
 
 
 def _text(value: object) -> str:
