@@ -15,6 +15,8 @@ from replay.postmortem.messages import Message, messages_of
 from replay.postmortem.status import Status, log_status
 from replay.postmortem.timeline import RunSummary, Timeline
 
+_PAGE_START = b"<!doctype html>"
+
 
 def status(*, project: PathText = ".", log: PathText | None = None, state_file: PathText | None = None) -> Status:
     """The log's size, its last checkpoint, and how far each known destination is behind."""
@@ -79,7 +81,7 @@ def report(
 
     path = Path(output).resolve()
     opened, name = _timeline_at(project, log, state_file)
-    if path.is_relative_to(opened.log.folder) or (path.exists() and path.suffix.lower() in (".json", ".db", ".py")):
+    if path.is_relative_to(opened.log.folder) or not _may_hold_a_report(path):
         raise OplogError(f"the report would overwrite {path}. Name an .html file.")
     cache = cache_for(opened.log, project, log)
     page = render_report(opened, name, project=project_of(opened.log), cache=cache, with_values=values)
@@ -91,7 +93,15 @@ def report(
     return path
 
 
+def _may_hold_a_report(path: Path) -> bool:
+    """A report replaces only a page, or a file that is empty. Any other could be a destination, a state or a key."""
+    if not path.is_file() or path.suffix.lower() in (".html", ".htm"):
+        return True
+    with path.open("rb") as file:
+        return file.read(len(_PAGE_START)) in (b"", _PAGE_START)
+
+
 def _timeline_at(project: PathText, log: PathText | None, state_file: PathText | None) -> tuple[Timeline, str | None]:
-    """With the state file as the log names it."""
+    """The log's timeline, and the state file's name in it."""
     opened = log_at(project, log)
     return Timeline(opened, mask_for(opened), is_running=is_running(opened)), state_name(opened, project, state_file)
