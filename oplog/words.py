@@ -3,7 +3,7 @@
 import re
 import shlex
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import datetime
 
 from oplog.errors import OplogError
@@ -21,6 +21,11 @@ def counted(count: int, thing: str) -> str:
 
 def checkpoint_range(first: int, last: int) -> str:
     return f"checkpoint {last}" if first == last else f"checkpoints {first} to {last}"
+
+
+def checkpoint_list(numbers: Sequence[int]) -> str:
+    *others, last = numbers
+    return f"checkpoints {', '.join(map(str, others))} and {last}" if others else f"checkpoint {last}"
 
 
 def listed(choices: Collection[object]) -> str:
@@ -48,8 +53,13 @@ def shortened(text: str, characters_max: int = 160) -> str:
 
 def shell_command(*words: object) -> str:
     """A command that the user can paste into their shell. Each word is one argument, such as a path or a number."""
-    quote = _quoted_for_windows if sys.platform == "win32" else shlex.quote
+    quote = _quoted_for_windows if sys.platform == "win32" else _quoted_for_posix
     return " ".join(quote(str(word)) for word in words)
+
+
+def _quoted_for_posix(word: str) -> str:
+    """A word with apostrophes, such as a query, is easier to read between double quotes, where those are enough."""
+    return f'"{word}"' if "'" in word and not set(word) & set('$`"\\!') else shlex.quote(word)
 
 
 def _quoted_for_windows(word: str) -> str:

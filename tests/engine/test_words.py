@@ -9,6 +9,8 @@ from oplog.words import shell_command
     ("platform", "word", "quoted"),
     [
         ("linux", "/my data/$x.db", "'/my data/$x.db'"),
+        ("linux", "copy t to 'a.csv'", '''"copy t to 'a.csv'"'''),
+        ("linux", "it's $x", """'it'"'"'s $x'"""),
         ("win32", r"C:\data\x.db", r"C:\data\x.db"),
         ("win32", r"C:\my data\it's.db", r'''"C:\my data\it's.db"'''),
         ("win32", "C:\\my data\\", r'"C:\my data\\"'),
