@@ -10,10 +10,11 @@ from oplog.cli import listing, options, output
 from oplog.imports import do_without_pandas
 from oplog.log.lines import MIDWAY
 from oplog.log.records import LEVELS
-from oplog.words import checkpoint_range, counted, listed, size_text
+from oplog.words import checkpoint_list, checkpoint_range, counted, listed, size_text
 from replay.postmortem.explanation_text import explanation_lines
 from replay.postmortem.status import Status
 from replay.postmortem.timeline import RunSummary
+from replay.postmortem.wording import place_text
 
 
 @click.command("explain")
@@ -40,7 +41,8 @@ def _status_lines(status: Status) -> Iterator[str]:
     yield f"Last run: {status.last_run or 'none'}{' (running)' if status.running else ''}"
     yield f"Last checkpoint: {status.last_checkpoint or 'none'}"
     if status.pruned_to:
-        yield f"Pruned: {checkpoint_range(1, status.pruned_to)}"
+        base = f"a base keeps the tables at {checkpoint_list(status.based)}" if status.based else "no base is kept"
+        yield f"Pruned: {checkpoint_range(1, status.pruned_to)}; {base}"
     if status.set_aside:
         yield f"Set aside: {', '.join(checkpoint_range(*numbers) for numbers in status.set_aside)}"
     if status.starts_midway:
@@ -48,18 +50,14 @@ def _status_lines(status: Status) -> Iterator[str]:
     has_lines = len(status.lines) > 1
     if has_lines:
         yield f"Head: checkpoint {status.head}"
-    for line in status.lines if has_lines else ():
-        origin = f"from checkpoint {line.forks_at}" if line.forks_at else "from nothing"
-        yield (
-            f"Line {line.line}: {origin} to checkpoint {line.checkpoint}; "
-            f"{listed(line.state_files) if line.state_files else 'no state file is on it'}"
-        )
+        for line in status.lines:
+            files = listed(line.state_files) if line.state_files else "no state file is on it"
+            yield f"Line {line.line}: from {place_text(line.forks_at or 0)} to checkpoint {line.checkpoint}; {files}"
     for known in status.destinations:
         lag = f"{counted(known.behind, 'checkpoint')} behind" if known.behind else "up to date"
         place = f"at checkpoint {known.checkpoint}" + (f" on line {known.line}" if has_lines and known.line else "")
-        yield (
-            f"Destination {known.destination}: {place}, {'which its state has left' if known.on_another_line else lag}"
-        )
+        standing = "which its state has left" if known.on_another_line else lag
+        yield f"Destination {known.destination}: {place}, {standing}"
 
 
 @click.command("log")

@@ -9,12 +9,12 @@ from uuid import uuid4
 import duckdb
 
 from oplog import __version__
-from oplog.errors import OplogError
 from oplog.log.lines import Line
 from oplog.log.reader import Log
 from oplog.model import TableName
 from replay.choices import logged_naming
 from replay.postmortem.cache import Cache, Manifest, SchemaChange
+from replay.postmortem.pruned import out_of_reach
 
 if TYPE_CHECKING:
     from writers.duckdb.tables import Tables
@@ -99,7 +99,7 @@ def _reached_by(manifest: Manifest, wanted: set[str] | None) -> set[int]:
 
 
 def _at(manifest: Manifest, number: int, wanted: set[str] | None) -> Callable[[TableName], bool]:
-    """Tells the wanted tables that have reached just this checkpoint."""
+    """A test of whether a table is wanted, and has been folded up to this checkpoint and no further."""
 
     def is_there(table: TableName) -> bool:
         name = table.name.lower()
@@ -123,8 +123,7 @@ def _bring_forward(
         try:
             tables.fold(number, LoadOptions(logged_naming(log, number), is_included=is_included), after=after)
         except Undeliverable as error:
-            cause = f"the tables at checkpoint {number} cannot be rebuilt: {error}"
-            raise OplogError(f"{cause}. `oplog log` lists the checkpoints that there are.") from None
+            raise out_of_reach(log, number, error) from None
         tables.writer.close()
         tables.path.rename(path)
     return [

@@ -18,8 +18,9 @@ from oplog.model import DEFAULT_SCHEMA, ROW_ID, SourceTable
 from oplog.words import listed
 from replay.choices import choose_table, logged_naming, named_tables, source_tables
 from replay.fold.blocks import read_blocks, row_as_json
-from replay.load.reading import check_whole, redeclarations_on, whole_line
+from replay.load.reading import Undeliverable, check_whole, redeclarations_on, whole_line
 from replay.postmortem.outcomes import OperationOutcome, by_outcome
+from replay.postmortem.pruned import out_of_reach
 from replay.postmortem.row_matching import places_with_key
 from replay.postmortem.run_records import as_time
 from replay.rules.declared import IGNORED
@@ -58,7 +59,7 @@ class _Row(NamedTuple):
 
 class _Found(NamedTuple):
     event: Event
-    spared: Sequence[tuple[datetime, datetime]] = ()  # By a deferred truncate.
+    spared: Sequence[tuple[datetime, datetime]] = ()  # A deferred truncate spares the rows written at these times.
 
 
 @dataclass
@@ -97,9 +98,12 @@ class RowStory:
 
 
 def row_history(log: Log, table_text: str, key: Mapping[str, object], head: int) -> list[Event]:
-    """Along the head's line. What its runs emitted and no checkpoint applied is listed too, and changes nothing."""
+    """The row's events on the head's line. Operations that no checkpoint applied are listed, but change nothing."""
     line = log.lines.line(head)
-    check_whole(log, line)
+    try:
+        check_whole(log, line)
+    except Undeliverable as error:
+        raise out_of_reach(log, head, error) from None
     names, sources = Names(logged_naming(log, head), DEFAULT_SCHEMA), source_tables(log)
     table = choose_table(table_text, sources, names)
     spellings = {source for source, name in named_tables(sources, names).items() if name == table}

@@ -6,6 +6,7 @@ from oplog.log.lines import Lines
 from oplog.log.reader import Log, segment_numbers
 from replay.load.known import KnownDestination, known_destinations
 from replay.postmortem.amendments import Amendment, amendments_of
+from replay.postmortem.pruned import based_checkpoints
 
 
 class DestinationStatus(msgspec.Struct):
@@ -28,7 +29,10 @@ class LineStatus(msgspec.Struct):
 
 
 class Status(msgspec.Struct):
-    """`head` is the checkpoint that commands use when they are given none."""
+    """`head` is the checkpoint that commands use when they are given none.
+
+    `based` lists the pruned checkpoints whose tables the base keeps.
+    """
 
     log: str
     log_id: str
@@ -39,6 +43,7 @@ class Status(msgspec.Struct):
     last_run: int
     last_checkpoint: int
     pruned_to: int
+    based: list[int]
     set_aside: list[tuple[int, int]]
     destinations: list[DestinationStatus]
     head: int
@@ -60,6 +65,7 @@ def log_status(log: Log, is_running: bool, state_file: str | None) -> Status:
         last_run=log.last_run,
         last_checkpoint=log.ledger.position.number,
         pruned_to=log.pruned_to,
+        based=based_checkpoints(log),
         set_aside=log.ledger.set_aside,
         destinations=[_destination(lines, numbers, known, state_file) for known in known_destinations(log)],
         head=head,
@@ -73,9 +79,13 @@ def _destination(
     lines: Lines, numbers: dict[int, int], known: KnownDestination, state_file: str | None
 ) -> DestinationStatus:
     here, there = lines.line(known.checkpoint), lines.line(known.head(lines, state_file))
-    span, is_apart = lines.span_of(known.checkpoint), there.last not in here and here.without(there).last_change > 0
+    span = lines.span_of(known.checkpoint)
     return DestinationStatus(
-        known.label, known.checkpoint, len(there.without(here)), numbers.get(span.first) if span else None, is_apart
+        destination=known.label,
+        checkpoint=known.checkpoint,
+        behind=len(there.without(here)),
+        line=numbers.get(span.first) if span else None,
+        on_another_line=there.last not in here and here.without(there).last_change > 0,
     )
 
 

@@ -52,7 +52,10 @@ class CheckpointSummary(msgspec.Struct):
 
 
 class RunSummary(msgspec.Struct):
-    """`counts` of a run that did not end are those of its checkpoints. `committed` is the destination's last word."""
+    """The `counts` of a run that did not end are those of its checkpoints.
+
+    `committed` is the checkpoint that the destination had reached when the run ended.
+    """
 
     run: int
     outcome: Ending
@@ -106,12 +109,15 @@ class Timeline:
             return found
         last, first = self.log.last_run, next(self._runs(1), None)
         wanted = self._last_run(state_file) if number is None else number
+        if not last:
+            raise OplogError("the log holds no run. Run the connector first, with `oplog debug`.")
         cause = (
-            f"run {wanted} was pruned from the log"
-            if 0 < wanted <= last
-            else f"there is no run {wanted or 1} in the log"
+            f"run {wanted} was pruned from the log" if 0 < wanted <= last else f"there is no run {wanted} in the log"
         )
-        raise OplogError(f"{cause}. {f'The runs are {first.run} to {last}' if first else 'It holds no run'}.")
+        if first is None:
+            raise OplogError(f"{cause}. All its runs were pruned.")
+        valid = f"Its only run is {last}" if first.run == last else f"The runs are {first.run} to {last}"
+        raise OplogError(f"{cause}. {valid}.")
 
     def find(self, number: int | None, state_file: str | None) -> RunSummary | None:
         """By default the last run, or the last one with this state file."""
@@ -120,7 +126,7 @@ class Timeline:
         return found if found and found.run == number else None
 
     def checkpoints_of(self, run: int) -> Iterator[CheckpointSummary]:
-        """Whether a state changed is told from the exact one, since a secret may be all that did."""
+        """States are compared before they are masked, since a secret may be all that changed."""
         exact: State | None = None
         shown: State = {}
         for time, record, opening in records_of(self.log, run):

@@ -183,6 +183,7 @@ def test_diff_of_a_table_too_wide_for_one_join_counts_each_row_once_and_lists_by
     ("arguments", "words"),
     [
         (["explain", 9], "The runs are 1 to 2"),
+        (["explain", 0], "there is no run 0"),
         (["history", "nope", "id=1"], "The tables are: tester.user_data"),
         (["history", "userData", "name=Ada"], "user_id=VALUE"),
         (["sql", "from nope"], "tester.user_data"),
@@ -192,6 +193,36 @@ def test_diff_of_a_table_too_wide_for_one_join_counts_each_row_once_and_lists_by
 )
 def test_an_unknown_choice_lists_the_valid_ones(arguments, words, ask):
     assert words in ask(*arguments, status=1)
+
+
+def test_a_pruned_log_says_what_is_left(tmp_path):
+    sync(pages(3), tmp_path)
+    api.prune(project=tmp_path)
+    assert "a base keeps the tables at checkpoint 3" in commands.ask(tmp_path, "status")
+    assert "keeps the tables only at checkpoint 3" in commands.ask(tmp_path, "diff", 1, 3, status=1)
+    assert "All its runs were pruned" in commands.ask(tmp_path, "explain", status=1)
+    api.prune(project=tmp_path, base=False)
+    assert "no base is kept" in commands.ask(tmp_path, "status")
+    assert "look for those rows in a destination" in commands.ask(tmp_path, "history", "t", "id=1", status=1)
+
+
+def test_json_keeps_columns_that_share_a_name(ask):
+    assert ask("sql", "select 1 as id, 2 as id, 3 as id_1", "--json") == [{"id": 1, "id_2": 2, "id_1": 3}]
+
+
+def test_values_that_python_lacks_are_shown_as_text(ask):
+    days = "unnest([date 'infinity', date '2026-01-02', date '12000-01-01', null])"
+    rows = ask("sql", f"select {days} as day, timestamptz '-infinity' as time, interval 1 month as span", "--json")
+    assert [row["day"] for row in rows] == ["infinity", "2026-01-02", "12000-01-01", None]
+    assert (rows[0]["time"], rows[0]["span"]) == ("-infinity", "1 month")
+
+
+def test_the_report_replaces_only_a_page(ask, tmp_path):
+    (tmp_path / "copy.duckdb").write_text("rows")
+    assert "would overwrite" in ask("report", "-o", tmp_path / "copy.duckdb", status=1)
+    assert (tmp_path / "copy.duckdb").read_text() == "rows"
+    for _ in range(2):
+        ask("report", "-o", tmp_path / "page")
 
 
 def test_a_copied_log_answers_too(project, tmp_path):
