@@ -18,6 +18,7 @@ from replay.upkeep.retention import PrunePlan
 from writers.upkeep import TableUpkeep
 
 if TYPE_CHECKING:
+    from oplog.api.maintaining import Verification
     from oplog.run.reset import ResetPlan
 
 
@@ -35,7 +36,7 @@ def verify(as_json: bool, **settings: Any) -> None:
     sys.exit(0 if verification.sound else 1)
 
 
-def _verification_lines(verification: Any) -> Iterator[str]:
+def _verification_lines(verification: "Verification") -> Iterator[str]:
     log, against = verification.log, verification.against
     if log.damage:
         yield f"Error: {log.damage.message}"
@@ -73,7 +74,7 @@ def repair(project: str, yes: bool) -> None:
                 for name, state in plan.rewinds.items()
             ),
         ]
-        output.show(False, None, lines)
+        output.show_lines(lines)
         if not yes:
             options.confirm("Repair it?")
         return True
@@ -99,7 +100,7 @@ def prune(dry_run: bool, yes: bool, no_base: bool, as_json: bool, **settings: An
     """
 
     def approve(plan: PrunePlan) -> bool:
-        output.show(False, None, _prune_lines(plan, settings["even_if_needed"]))
+        output.show_lines(_prune_lines(plan, settings["even_if_needed"]))
         if not plan.is_empty and not dry_run and not yes:
             options.confirm("Delete them?")
         return not dry_run
@@ -144,11 +145,11 @@ def _prune_lines(plan: PrunePlan, even_if_needed: bool) -> Iterator[str]:
     help="Expire older snapshots, unless the table's settings keep them. [default: the table's age, or 5d]",
 )
 @options.project
-@click.option("--json", "as_json", is_flag=True, help="Answer in JSON.")
+@options.as_json
 def maintain(as_json: bool, **settings: Any) -> None:
     """Compact Iceberg tables, and delete their old snapshots and files."""
     with output.answer(as_json) as show:
-        tables = api.maintain(**settings, on_table=lambda table: output.show(False, None, [_upkeep_line(table)]))
+        tables = api.maintain(**settings, on_table=lambda table: output.show_lines([_upkeep_line(table)]))
         show(tables, [] if tables else ["This destination has no table that oplog wrote."])
     sys.exit(1 if any(table.refusal for table in tables) else 0)
 
@@ -176,7 +177,7 @@ def keygen(file: str) -> None:
     """Write a new key for encrypting logs."""
     api.keygen(file)
     advice = f"Set {KEY_FILE_VARIABLE} to that path to use it, and keep a copy: without it, the log cannot be read."
-    output.show(False, None, [f"Wrote a key to {file}. {advice}"])
+    output.show_lines([f"Wrote a key to {file}. {advice}"])
 
 
 @click.command("reset")
@@ -185,19 +186,24 @@ def keygen(file: str) -> None:
 def reset(project: str, yes: bool) -> None:
     """Remove what syncs made in files/, so that the next run starts afresh."""
     files = Path(project).resolve() / "files"
-
-    lines = [f"No sync has made anything in {files}, so there is nothing to remove."]
+    approved: list[ResetPlan] = []
 
     def approve(plan: "ResetPlan") -> bool:
-        destinations = ", ".join(plan.destinations)
-        contents = f"the state, {destinations}, and the log, which goes with them and cannot be replayed afterwards"
         if not yes:
-            options.confirm(f"Remove what syncs made in {files}? That is {contents}.")
-        lines[:] = [f"Removed from {files}: {contents}.", *_left_lines(plan)]
+            options.confirm(f"Remove what syncs made in {files}? That is {_removed_text(plan)}.")
+        approved.append(plan)
         return True
 
-    api.reset(project, approve=approve)
-    output.show(False, None, lines)
+    if api.reset(project, approve=approve):
+        [plan] = approved
+        output.show_lines([f"Removed from {files}: {_removed_text(plan)}.", *_left_lines(plan)])
+    else:
+        output.show_lines([f"No sync has made anything in {files}, so there is nothing to remove."])
+
+
+def _removed_text(plan: "ResetPlan") -> str:
+    destinations = ", ".join(plan.destinations)
+    return f"the state, {destinations}, and the log, which goes with them and cannot be replayed afterwards"
 
 
 def _left_lines(plan: "ResetPlan") -> Iterator[str]:

@@ -29,14 +29,14 @@ coalesce = click.option(
 )
 yes = click.option("--yes", "-y", "--non-interactive", "--force", "yes", is_flag=True, help="Do not ask.")
 
-line = click.option(
+state_file = click.option(
     "--state", "state_file", metavar="F", help="Use the checkpoints of this state file. [default: that of the last run]"
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Answer in JSON.")
 
 of_a_query = _together(
     project,
-    line,
+    state_file,
     click.option("--log", metavar="DIR", help="A log's folder, such as one copied from another machine."),
     as_json,
 )

@@ -50,7 +50,7 @@ def replay(as_json: bool, **settings: Any) -> None:
 @click.command("rewind")
 @click.argument("checkpoint", metavar="N", type=click.IntRange(0))
 @options.project
-@options.line
+@options.state_file
 @options.yes
 @options.as_json
 def rewind(checkpoint: int, **settings: Any) -> None:
@@ -63,7 +63,7 @@ def rewind(checkpoint: int, **settings: Any) -> None:
 
 @click.command("undo")
 @options.project
-@options.line
+@options.state_file
 @options.yes
 @options.as_json
 def undo(**settings: Any) -> None:
@@ -75,7 +75,7 @@ def _go_back(
     rewind: Callable[..., "RewindPlan"], yes: bool, as_json: bool, project: str, state_file: str | None
 ) -> None:
     def approve(plan: "RewindPlan") -> bool:
-        output.show(False, None, _plan_lines(plan))
+        output.show_lines(_plan_lines(plan))
         if not yes:
             options.confirm("Go back?")
         return True

@@ -1,6 +1,7 @@
 """The commands that run a connector: debug, run, python and fivetran."""
 
 import gc
+import importlib
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,14 +28,14 @@ def sync_and_exit(project: str, yes: bool, as_json: bool, fail_on: tuple[str, ..
         with _importing():
             from oplog.cli.verdict import run_and_exit
 
-            sync, _ = api.sync, api.Sink
-        work = partial(sync, project=project, approve_resync=approve_resync, **settings)
+            work = partial(api.sync, project=project, approve_resync=approve_resync, **settings)
+            importlib.import_module("oplog.sink.sink")  # It imports Arrow, which the run would do a little later.
         run_and_exit(work, as_json=as_json, quiet=settings["quiet"], fail_on=fail_on)
 
 
 @contextmanager
 def _importing() -> Iterator[None]:
-    """Around the first use of names in `api`, which imports them."""
+    """Turns the garbage collector off while modules are imported, as they are at the first use of a name in `api`."""
     gc.disable()
     yield
     # What we have imported stays to the end, so the collector need not look at it again, even on the way out.
