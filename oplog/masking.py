@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -10,28 +11,47 @@ from itertools import chain
 from typing import Any
 from urllib.parse import quote, quote_plus
 
+import msgspec
+
 from oplog.log.records import Fingerprint
 from oplog.model import State
-from oplog.secret_rules import configured_secrets, credentials_in, is_date_or_time, is_secret_name, may_name_a_secret
+from oplog.replacing import replaced
+from oplog.secret_rules import (
+    configured_secrets,
+    credentials_in,
+    is_date_or_time,
+    is_secret_name,
+    may_name_a_secret,
+    secrets_in_a_variable,
+)
 
 # A shorter secret is hidden in its state, but would match too much ordinary text to be hidden everywhere.
 _LEARNED_CHARACTERS_MIN = 8
-# A connector may be issued a new token for every checkpoint, and each one makes masking slower.
-_LEARNED_SPELLINGS_MAX = 1000
+# A connector may be issued a new token for every checkpoint, and each one makes masking slower. So only this many
+# spellings are kept of those that the state no longer holds.
+_PAST_SPELLINGS_MAX = 1000
 _DIGEST_BYTES = 4
 
 
 class Mask:
-    """Replaces each secret, in the spellings that libraries print, with its name: `<api_key>`."""
+    """Replaces each secret, in the spellings that libraries print, with its name: `<api_key>`.
 
-    def __init__(self, configuration: Mapping[str, str]) -> None:
+    The secrets in the environment count as configured, since a connector may take one from there.
+    """
+
+    def __init__(self, *configurations: Mapping[str, str]) -> None:
+        variables = [(s, name) for name, value in os.environ.copy().items() for s in secrets_in_a_variable(name, value)]
         # A value that several names hold takes the last name, so those that say "secret" go last.
-        names = sorted(configuration, key=is_secret_name)
-        self._configured = _by_spelling(
-            (s, name) for name in names for s in configured_secrets(name, configuration[name])
+        fields = sorted(
+            (field for each in configurations for field in each.items()), key=lambda f: is_secret_name(f[0])
         )
+        configured = [(secret, name) for name, value in fields for secret in configured_secrets(name, value)]
+        self._configured = _by_spelling(variables + configured)
         self._learned: dict[str, str] = {}
-        self._names = self._configured
+        self._learned_max = _PAST_SPELLINGS_MAX
+        self._last_saved: State = {}
+        # The name for each spelling. It is replaced and never changed, since other threads may be printing.
+        self.names = self._configured
         self._in_json = _by_json_form(self._configured)
         self._log_id = b""
         self._wanted: set[Fingerprint] = set()
@@ -42,13 +62,7 @@ class Mask:
 
     def replace(self, text: str) -> str:
         """Changes nothing but the secrets, whereas a call also escapes what UTF-8 cannot hold."""
-        names = self._names
-        present = {spelling: f"<{name}>" for spelling, name in names.items() if spelling in text}
-        if not present:
-            return text
-        present |= {marker: marker for marker in present.values()}  # Masking twice changes nothing more.
-        longest_first = sorted(present, key=len, reverse=True)
-        return re.sub("|".join(map(re.escape, longest_first)), lambda match: present[match[0]], text)
+        return replaced(text, self.names)
 
     def state(self, state: State) -> State:
         """The state to show, without configured secrets or the values under names such as `refresh_token`."""
@@ -61,11 +75,23 @@ class Mask:
 
     def learn(self, state: State) -> None:
         """From now on, the tokens that this state holds are masked in any text too."""
-        self._search(state)
-        if not may_name_a_secret(json.dumps(state)):
-            return
-        issued = ((secret, name) for secret, name in _issued(state, "") if len(secret) >= _LEARNED_CHARACTERS_MIN)
-        self._add(_by_spelling((secret, name) for secret, name in issued if secret not in self._names))
+        self._learn(state, state)
+
+    def learn_saved(self, text: bytes) -> None:
+        """As `learn`, for each of a run's states in turn. A state may be large, so only what is new is searched."""
+        try:
+            state = msgspec.json.decode(text)
+        except msgspec.DecodeError:  # The standard library is slower, but also reads the NaN that it writes.
+            state = json.loads(text)
+        self._learn(_new_in(state, self._last_saved), state)
+        self._last_saved = state
+
+    def learn_variable(self, name: str, value: str) -> bool:
+        """For a variable that has just been put in the environment. True if it has a secret that is new."""
+        secrets = [(secret, name) for secret in secrets_in_a_variable(name, value) if secret not in self._configured]
+        if secrets:
+            self._configure(secrets)
+        return bool(secrets)
 
     def recall(self, fingerprints: Iterable[Fingerprint], log_id: bytes) -> None:
         """From now on, `state` also masks the secrets that a log has noted, under whichever configuration."""
@@ -94,13 +120,23 @@ class Mask:
                 stretches = (text[n : n + wanted.characters] for n in range(len(text) - wanted.characters + 1))
                 if secret := next((s for s in stretches if self._fingerprint(s, wanted.name) == wanted), None):
                     self._wanted.remove(wanted)
-                    self._configured = _by_spelling([(secret, wanted.name)]) | self._configured
-                    self._names, self._in_json = self._learned | self._configured, _by_json_form(self._configured)
+                    self._configure([(secret, wanted.name)])
 
-    def _add(self, names: dict[str, str]) -> None:
-        if names:
-            self._learned = dict(list((self._learned | names).items())[-_LEARNED_SPELLINGS_MAX:])
-            self._names = self._learned | self._configured  # A new dict, since other threads may be printing.
+    def _configure(self, secrets: Iterable[tuple[str, str]]) -> None:
+        self._configured = _by_spelling(secrets) | self._configured
+        self.names, self._in_json = self._learned | self._configured, _by_json_form(self._configured)
+
+    def _learn(self, part: State, state: State) -> None:
+        self._search(part)
+        if not may_name_a_secret(json.dumps(part)):
+            return
+        if new := _by_spelling((secret, name) for secret, name in _learnable(part) if secret not in self.names):
+            self._learned = self._learned | new
+            if len(self._learned) > self._learned_max:
+                latest = dict(list(self._learned.items())[-_PAST_SPELLINGS_MAX:])
+                self._learned = latest | _by_spelling(_learnable(state))
+                self._learned_max = 2 * len(self._learned)
+            self.names = self._learned | self._configured
 
     def _masked(self, value: Any, secret_name: str) -> Any:
         """`secret_name` is the name that marks this value, or something around it, as a secret."""
@@ -118,14 +154,30 @@ class Mask:
             return [self._masked(inner, secret_name) for inner in value]
         if isinstance(value, str):
             if secret_name and value and not is_date_or_time(value):
-                return f"<{self._names.get(value) or self.replace(secret_name)}>"
+                return f"<{self.names.get(value) or self.replace(secret_name)}>"
             shown = self.replace(value)
             for secret, name in _issued(shown, ""):  # Those that were too short to learn.
                 shown = shown if secret.startswith("<") else shown.replace(secret, f"<{name}>")
             return shown
-        if isinstance(value, int) and str(value) in self._names and is_secret_name(self._names[str(value)]):
-            return f"<{self._names[str(value)]}>"
+        if isinstance(value, int) and str(value) in self.names and is_secret_name(self.names[str(value)]):
+            return f"<{self.names[str(value)]}>"
         return value
+
+
+def _new_in(value: Any, earlier: Any) -> Any:
+    """The parts of a state that an earlier one did not have in the same place, still under their names."""
+    if isinstance(value, dict) and isinstance(earlier, dict):
+        return {name: _new_in(inner, earlier.get(name)) for name, inner in value.items() if inner != earlier.get(name)}
+    if isinstance(value, list) and isinstance(earlier, list):
+        if value[: len(earlier)] == earlier:
+            return value[len(earlier) :]
+        known = set(map(repr, earlier))
+        return [inner for inner in value if repr(inner) not in known]
+    return value
+
+
+def _learnable(state: State) -> Iterator[tuple[str, str]]:
+    return ((secret, name) for secret, name in _issued(state, "") if len(secret) >= _LEARNED_CHARACTERS_MIN)
 
 
 def _issued(value: object, secret_name: str) -> Iterator[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -62,6 +63,8 @@ _URL_PATH = re.compile(r"://[^/\s]*(/[^?#\s]*)")
 _ASSIGNED_NAME = re.compile(r"(?<![\w.-])([\w.-]{1,100})(?: *= *|: +)")
 _ASSIGNED_VALUE = re.compile(r"""'((?:\\.|[^'\\])*)'|"([^"]*)"|\{((?:\}\}|[^}])*)\}|(\S*)""")
 _ASSIGNED_CHARACTERS_MAX = 8192
+# A path is evidence, most of all when its file is missing. A key may start with a slash too, but has capitals.
+_PATH = re.compile(r"(?:[A-Za-z]:)?[\w .~/\\-]+\.(?:json|pem|p8|p12|key|txt|ya?ml)|[~.]*(?:/[a-z\d._-]+){2,}/?")
 _AFTER_A_SCHEME = re.compile(r"\b(bearer|basic|token|apikey|ssws) +(\S+)", re.I)
 
 
@@ -100,6 +103,18 @@ def configured_secrets(name: str, value: object) -> Iterator[str]:
         if value.lstrip().startswith(("{", "[")):  # Only strings are allowed, so people nest JSON in them.
             with suppress(ValueError, RecursionError):
                 yield from configured_secrets(name, json.loads(value))
+
+
+def secrets_in_a_variable(name: str, value: str) -> Iterator[str]:
+    """Most of the environment has nothing to do with the connector, so it takes a telling name or place to count."""
+    is_named = is_secret_name(name) or (_words(name).endswith("_key") and _looks_generated(value))
+    if not is_named:
+        found = credentials_in(value, is_configured=False)
+    elif name in ("PWD", "OLDPWD") or _PATH.fullmatch(value) or os.path.exists(value):
+        return
+    else:
+        found = configured_secrets(name, value)
+    yield from (secret for secret in found if _could_be_secret("", secret))
 
 
 def credentials_in(text: str, *, is_configured: bool) -> Iterator[str]:

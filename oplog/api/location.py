@@ -10,7 +10,7 @@ from oplog.log.cipher import key_from_environment
 from oplog.log.reader import Log
 from oplog.masking import Mask
 from oplog.model import PathText
-from oplog.run.inputs import configuration_to_mask
+from oplog.run.inputs import mask_of
 from replay.choices import choose_checkpoint
 from state.project import Project
 from state.state_file import StateFile
@@ -56,6 +56,6 @@ def state_name(log: Log, project: PathText, state_file: PathText | None) -> str 
 def mask_for(log: Log) -> Mask:
     """For showing the log's states. It knows the secrets that the log has noted, and those configured at present."""
     project = project_of(log)
-    mask = Mask(configuration_to_mask(project) if project else {})
+    mask = mask_of(project) if project else Mask()
     mask.recall(log.ledger.secrets, log.lines.log_id)
     return mask

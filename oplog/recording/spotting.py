@@ -10,7 +10,13 @@ from urllib.parse import unquote
 
 from oplog.recording.questions import PATH, Fields
 from oplog.recording.stand_ins import JWT
-from oplog.secret_rules import configured_secrets, credentials_in, is_date_or_time, is_secret_name
+from oplog.secret_rules import (
+    configured_secrets,
+    credentials_in,
+    is_date_or_time,
+    is_secret_name,
+    secrets_in_a_variable,
+)
 
 # Each secret, with the name that it was under.
 Spotted = Iterator[tuple[str, str]]
@@ -62,8 +68,8 @@ def in_configuration(configuration: Mapping[str, Any]) -> Spotted:
 
 def in_the_environment() -> Spotted:
     for name, value in os.environ.items():
-        if is_secret_name(name) and _looks_generated(value) and not os.path.exists(value):
-            yield value, name
+        longest_first = sorted(secrets_in_a_variable(name, value), key=len, reverse=True)
+        yield from ((secret, name) for secret in longest_first if _looks_generated(secret))
 
 
 def in_headers(headers: Iterable[tuple[str, str]], *, are_sent: bool) -> Spotted:

@@ -9,6 +9,7 @@ from typing import Any
 
 from oplog.errors import OplogError
 from oplog.log.cipher import read_key
+from oplog.masking import Mask
 from oplog.model import Naming, State
 from oplog.sink.json_text import state_text
 from state.json_file import kind_of, read_object
@@ -28,12 +29,14 @@ def project_configuration(project: Project, named: str | os.PathLike[str] | None
     return checked_configuration(read_object(path, "configuration"), f"the configuration file {path}")
 
 
-def configuration_to_mask(project: Project) -> dict[str, str]:
-    """For a command that is given none: the project's own, if it can be read without waiting on a pipe."""
-    with suppress(OplogError):
-        if (project.folder / "configuration.json").is_file():
-            return project_configuration(project, "configuration.json")
-    return {}
+def mask_of(project: Project, named: str | None = None) -> Mask:
+    """For when no run has read the configuration. A pipe can be read only once, so it is left alone."""
+    configurations = []
+    for name in filter(None, ("configuration.json", named or os.environ.get("FIVETRAN_CONFIGURATION"))):
+        with suppress(OplogError):
+            if os.path.isfile(project.folder / os.path.expanduser(name)):
+                configurations.append(project_configuration(project, name))
+    return Mask(*configurations)
 
 
 def checked_configuration(values: Mapping[str, Any], what: str) -> dict[str, str]:

@@ -27,7 +27,7 @@ from oplog.run.interrupts import Interrupts
 from oplog.run.loader_client import LoaderLink, LoaderNews, LoaderProcess
 from oplog.run.messages import Messages, messages_of_a_run
 from oplog.run.result import Result
-from oplog.run.streams import masking
+from oplog.run.streams import masking, tell_the_relay
 from oplog.run.workers import masking_in_workers
 from oplog.signals import signal_of, stopping_on_signals
 from oplog.sink.failure import Failure, interrupted_by
@@ -44,9 +44,6 @@ from writers.destinations import AnyDestination
 
 if TYPE_CHECKING:
     from oplog.sink.intake import Intake
-
-# Looking through a larger state at every checkpoint would slow the sync.
-_LEARNED_STATE_BYTES_MAX = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -260,8 +257,10 @@ class Run:
 
     def _learn_secrets(self, state: bytes) -> None:
         """So that a token which the state holds is masked in whatever the connector prints or raises."""
-        if len(state) <= _LEARNED_STATE_BYTES_MAX:
-            self._mask.learn(json.loads(state))
+        known = self._mask.names
+        self._mask.learn_saved(state)
+        if self._mask.names is not known:
+            tell_the_relay()
 
     def _progress(self) -> tuple[int, int]:
         emitted = self._intake.rows_emitted if self._intake else 0

@@ -1,5 +1,9 @@
-"""Standard output and standard error: what is written to them is masked, and their reader may go away."""
+"""Standard output and standard error: what is written to them is masked, and their reader may go away.
 
+Python's streams are masked here, and what goes round them is masked by the relay.
+"""
+
+import atexit
 import errno
 import io
 import os
@@ -13,6 +17,7 @@ from typing import IO, TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
     from oplog.masking import Mask
+    from oplog.run.relay import Relay
 
 # A closed pipe, a terminal that hung up, and what Windows calls a closed pipe.
 _READER_IS_GONE = (errno.EPIPE, errno.EIO, errno.EINVAL)
@@ -23,6 +28,8 @@ AroundAWrite = Callable[[str], AbstractContextManager[None]]
 _masks: "list[Mask]" = []
 _arounds: list[AroundAWrite] = []
 _filters: "dict[TextIO, _Filter]" = {}
+_relay: "Relay | None" = None
+_relay_lock = threading.RLock()
 _masks_until_exit = False
 _thread = threading.local()
 
@@ -54,16 +61,72 @@ def reader_may_leave(stream: IO[Any]) -> Iterator[None]:
 
 @contextmanager
 def masking(mask: "Mask") -> Iterator[None]:
-    """Inside, whatever any thread writes to the standard streams is masked."""
+    """Inside, whatever any thread, C library or child program writes to standard output or error is masked."""
     _install_filters()
     _masks.append(mask)
+    if not isinstance(os.putenv, _WatchedPutenv):
+        os.putenv = _WatchedPutenv(os.putenv)
     try:
+        tell_the_relay()
         yield
     finally:
         _release_held_text()
+        if _relay:
+            _relay.flush()
         if not _masks_until_exit:
             _masks.remove(mask)
+            if not _masks:
+                _stop_masking()
             _remove_unused_filters()
+
+
+def tell_the_relay() -> None:
+    """Call it when a mask has learned a secret. A run that has no secret starts no relay."""
+    global _relay
+    if os.name != "posix":
+        return
+    with _relay_lock:
+        names = {spelling: name for mask in reversed(_masks) for spelling, name in mask.names.items()}
+        if names and not _relay:
+            from oplog.run.relay import Relay
+
+            _relay = Relay()
+            atexit.register(_relay.flush)
+        if _relay:
+            _relay.mask(names)
+
+
+def _stop_masking() -> None:
+    global _relay
+    if isinstance(os.putenv, _WatchedPutenv):
+        os.putenv = os.putenv.original
+    relay, _relay = _relay, None
+    if relay:
+        atexit.unregister(relay.flush)
+        relay.close()
+
+
+def _unlock_the_relay() -> None:
+    """After a fork, in which the thread that held the lock does not live on."""
+    global _relay_lock
+    _relay_lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_the_relay)
+
+
+class _WatchedPutenv:
+    """`os.environ` calls it, so the masks learn of a secret that the connector loads from a file such as `.env`."""
+
+    def __init__(self, original: Callable[[Any, Any], None]) -> None:
+        self.original = original
+
+    def __call__(self, name: Any, value: Any, /) -> None:
+        self.original(name, value)
+        learned = [mask.learn_variable(os.fsdecode(name), os.fsdecode(value)) for mask in tuple(_masks)]
+        if any(learned):
+            tell_the_relay()
 
 
 @contextmanager
@@ -131,6 +194,20 @@ def _is_unmasked() -> bool:
     return getattr(_thread, "is_unmasked", False)
 
 
+def _write_past_the_relay(file: io.FileIO, write: Callable[[bytes], int], data: bytes) -> int:
+    """What comes through Python's streams is masked already, or is one of our own lines."""
+    relay = _relay
+    if relay and (original := relay.original(file.fileno())):
+        relay.catch_up()
+        return original.write(data)
+    return write(data)
+
+
+def _isatty_past_the_relay(file: io.FileIO, isatty: Callable[[], bool]) -> bool:
+    original = _relay.original(file.fileno()) if _relay else None
+    return original.isatty() if original else isatty()
+
+
 class _Filter:
     """Replaces the methods of the stream itself, since a logging handler keeps the stream that it first saw.
 
@@ -148,6 +225,9 @@ class _Filter:
         self._replace(stream, "write", self._write_text)
         self._replace(stream, "flush", self._flush_text)
         if buffer := getattr(stream, "buffer", None):
+            if isinstance(file := getattr(buffer, "raw", buffer), io.FileIO):
+                self._replace(file, "write", partial(_write_past_the_relay, file, file.write))
+                self._replace(file, "isatty", partial(_isatty_past_the_relay, file, file.isatty))
             self._replace(buffer, "write", partial(self._write_bytes, buffer.write))
 
     def remove(self) -> None:

@@ -9,7 +9,6 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from oplog.errors import OplogError
-from oplog.masking import Mask
 from oplog.model import Declaration, State
 from oplog.run.console import Console
 from oplog.run.isolation import our_packages, project_imported_afresh, project_packages
@@ -100,11 +99,11 @@ def run_script(script: str, arguments: Sequence[str]) -> None:
     main = sys.modules["__main__"] = ModuleType("__main__")
     main.__file__, sys.argv = str(path), [script, *arguments]
     with our_packages():
-        from oplog.run.inputs import configuration_to_mask
+        from oplog.run.inputs import mask_of
         from oplog.run.workers import masking_in_workers
         from state.project import Project
 
-        mask = Mask(configuration_to_mask(Project(path.parent)))
+        mask = mask_of(Project(path.parent))
     with (
         sdk_for_workers(),
         project_packages(path.parent),

@@ -25,7 +25,7 @@ def test_all_that_a_connectors_process_writes_is_masked(tmp_path):
     write_connector(
         tmp_path,
         """
-        import atexit, io, logging, sys, threading, time, warnings
+        import atexit, io, logging, os, sys, threading, time, warnings
         key = configuration["key"]
         print("print", key)
         logging.error("logging %s", key)
@@ -36,11 +36,14 @@ def test_all_that_a_connectors_process_writes_is_masked(tmp_path):
         sys.stdout.buffer.write(f"bytes {key}\\n".encode())
         atexit.register(print, "exit", key)
         threading.Thread(target=lambda: (threading.main_thread().join(), {}[key])).start()
+        log.warning("environment " + os.environ["SHOP_TOKEN"])
         print("unfinished", key, end=" ")
         """,
     )
     (tmp_path / "configuration.json").write_text(json.dumps({"key": SECRET}))
-    output = oplog(tmp_path, "debug")
+    output = oplog(tmp_path, "debug", env={"SHOP_TOKEN": "tk-88c1d0e5aa"})
+    assert "environment <SHOP_TOKEN>" in output
+    assert "environment <SHOP_TOKEN>" in oplog(tmp_path, "explain")
     assert SECRET not in output and "KeyError: '<key>'" in output
     for way in ("print", "logging", "warnings", "log", "pieces", "original", "bytes", "exit", "unfinished"):
         assert f"{way} <key>" in output

@@ -1,5 +1,6 @@
 import base64
 import json
+import os
 
 import pytest
 
@@ -119,3 +120,61 @@ def test_a_token_from_a_state_is_masked_in_later_text():
     mask = Mask({})
     mask.learn({"refresh_token": TOKEN})
     assert mask(f"invalid grant {TOKEN}") == "invalid grant <refresh_token>"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "secret"),
+    [
+        ("SHOP_TOKEN", TOKEN, TOKEN),
+        ("PGPASSWORD", "hunter2", "hunter2"),
+        ("STRIPE_KEY", TOKEN, TOKEN),
+        ("AWS_SECRET_ACCESS_KEY", "/wJalr/K7MDENG/bPxRfiCY", "/wJalr/K7MDENG/bPxRfiCY"),
+        ("SHOP_AUTHORIZATION", f"Bearer {TOKEN}", TOKEN),
+        ("SHOP_CREDENTIALS", json.dumps({"private_key": TOKEN}), TOKEN),
+        ("DATABASE_URL", f"postgresql://me:{TOKEN}@db/x", TOKEN),
+    ],
+)
+def test_a_secret_in_the_environment_is_masked(name, value, secret, monkeypatch):
+    monkeypatch.setenv(name, value)
+    assert Mask()(f"refused {secret}") == f"refused <{name}>"
+    assert Mask().state({"cursor": secret}) == {"cursor": f"<{name}>"}
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("PWD", "/home/Me/My Shop2"),
+        ("OLDPWD", "/Gone/Shop2"),
+        ("GOOGLE_APPLICATION_CREDENTIALS", "C:\\Keys\\Missing-4711.json"),
+        ("DB_PASSWORD", "/run/secrets/missing"),
+        ("SHOP_CREDENTIALS", os.path.abspath(__file__)),
+        ("DESKTOP_SESSION", "ubuntu"),
+        ("XDG_SESSION_ID", "1042"),
+        ("USE_AUTH", "disabled"),
+        ("SORT_KEY", "updated_at"),
+        ("SHOP_URL", "https://shop7.example.com/v2/orders"),
+    ],
+)
+def test_evidence_in_the_environment_stays(name, value, monkeypatch):
+    monkeypatch.setenv(name, value)
+    assert Mask()(value) == value
+
+
+def test_every_token_of_a_large_state_is_learned_and_only_old_ones_are_forgotten():
+    mask = Mask()
+    state = {"seen": list(range(20_000)), "accounts": [{"token": f"first-{n:04}"} for n in range(300)]}
+    for n in range(400):
+        state["accounts"][0] = {"token": f"later-{n:04}"}
+        state["tokens"] = {"eu": f"named-{n:04}"}
+        mask.learn_saved(json.dumps(state).encode())
+        state.pop("seen", None)
+    state["accounts"].append({"token": "added-0000"})
+    mask.learn_saved(json.dumps(state).encode())
+    assert mask("first-0001 first-0299 later-0399 later-0390 added-0000") == "<token> <token> <token> <token> <token>"
+    assert mask("named-0399 named-0000") == "<tokens> named-0000"
+
+
+def test_a_token_is_learned_from_any_state_that_can_be_saved():
+    mask = Mask()
+    mask.learn_saved(json.dumps({"a": float("nan"), "b": "\ud800", "c": 10**40, "token": TOKEN}).encode())
+    assert mask(TOKEN) == "<token>"

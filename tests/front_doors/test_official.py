@@ -77,8 +77,9 @@ def test_what_the_connector_prints_as_it_is_imported_is_masked(official, tmp_pat
     (project := tmp_path / "shop").mkdir()
     write_connector(project, "pass")
     (project / "configuration.json").write_text(json.dumps({"api_key": "sk-4f9a1c77e2"}))
+    (project / "eu.json").write_text(json.dumps({"api_key": "sk-88c1d0e5aa"}))
     with (project / "connector.py").open("a") as file:
-        file.write("print('the key is sk-4f9a1c77e2')\n")
-    output = oplog(tmp_path, "fivetran", "debug", "shop")
-    assert "the key is <api_key>" in output
-    assert "sk-4f9a1c77e2" not in output
+        file.write("print('the keys are sk-4f9a1c77e2 and sk-88c1d0e5aa')\n")
+    output = oplog(tmp_path, "fivetran", "debug", "shop", "--configuration", "eu.json")
+    assert "the keys are <api_key> and <api_key>" in output
+    assert "sk-" not in output

@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from argparse import ArgumentParser
 from collections.abc import Sequence
 from contextlib import nullcontext
 from enum import Enum
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from oplog.errors import OplogError
 from oplog.masking import Mask
-from oplog.run.inputs import configuration_to_mask
+from oplog.run.inputs import mask_of
 from oplog.run.isolation import their_packages
 from oplog.run.messages import keep_message, messages_for_the_next_run
 from oplog.run.streams import masking
@@ -39,7 +40,9 @@ def run_official(arguments: Sequence[str]) -> None:
 def _mask_of_the_project(arguments: Sequence[str]) -> Mask:
     """The SDK imports the connector before it hands us a configuration, and the connector may print one by then."""
     folders = (word for word in arguments if os.path.isfile(Path(word, "connector.py")))
-    return Mask(configuration_to_mask(Project(next(folders, "."))))
+    parser = ArgumentParser(add_help=False)
+    parser.add_argument("--configuration", nargs="?")
+    return mask_of(Project(next(folders, ".")), parser.parse_known_args(arguments)[0].configuration)
 
 
 def supply_core() -> None:
