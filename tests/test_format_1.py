@@ -11,6 +11,7 @@ import pytest
 
 from oplog import api
 from oplog.errors import OplogError
+from tests.lines.owners import drop_table
 from tests.support.archives import unpacked, unpacked_in_place
 from tests.support.cli import oplog
 from tests.support.destinations import comparable, values
@@ -123,12 +124,62 @@ class TestCorners:
     def test_a_destination_that_skipped_the_debug_runs_never_gets_their_rows(self, projects):
         project = projects / "debugged_then_emptied"
         production = DuckDBFile(str(project / "prod.db"))
+        before = values(production)
         sync(pages(1), project, production)
-        with pytest.raises(OplogError, match="would lose rows"):
-            api.undo(project=project)
-        assert sorted(values(production)) == [1, 2, 3, 4]
+        api.undo(project=project)
+        assert values(production) == before
 
     def test_a_log_that_was_repaired_fetches_what_it_lost(self, projects):
         fetched = []
         sync(pages(2, fetched), projects / "repaired")
         assert (fetched, sorted(values(warehouse(projects / "repaired")))) == ([4, 5], [1, 2, 3, 4, 5])
+
+
+class TestSkippedRuns:
+    """Each project debugged the row 90, emptied its state, and synced the rows 1 and 2. `prod.db` skipped the row 90.
+
+    The row 80 reached `prod.db` before the state was emptied, and was not sent again. A first run that failed
+    skipped nothing, so the next one published the row 90 after all.
+    """
+
+    @pytest.fixture
+    def projects(self, tmp_path, monkeypatch):
+        folder = unpacked("format_1_skips.tar.xz", tmp_path, monkeypatch)
+        monkeypatch.delenv("OPLOG_KEY_FILE")
+        return folder
+
+    @pytest.mark.parametrize(
+        ("name", "keys"),
+        [
+            ("debugged_first", [1, 2]),
+            pytest.param("debugged_between", [1, 2, 80], marks=pytest.mark.slow),
+            pytest.param("failed_at_first", [1, 2, 90], marks=pytest.mark.slow),
+            pytest.param("emptied_twice", [1, 2, 80], marks=pytest.mark.slow),
+        ],
+    )
+    def test_they_are_not_on_the_destinations_line(self, name, keys, projects):
+        project, production = projects / name, DuckDBFile(str(projects / name / "prod.db"))
+        assert api.sql("select id from t order by id", project=project)["id"].to_pylist() == keys
+        assert api.verify(project=project, against=production.path).sound
+        drop_table(production, "t")
+        assert sync(pages(1), project, production).succeeded
+        assert sorted(values(production)) == sorted([*keys, 3])
+        api.undo(project=project)
+        assert sorted(values(production)) == keys
+
+    @pytest.mark.slow
+    def test_the_warehouse_follows_the_state_to_that_line(self, projects):
+        assert sync(pages(1), projects / "debugged_first").succeeded
+        assert sorted(values(warehouse(projects / "debugged_first"))) == [1, 2, 3]
+
+    @pytest.mark.slow
+    def test_a_warehouse_that_had_both_lines_keeps_its_rows_and_passes_none_on(self, projects):
+        project, production = projects / "debugged_again", DuckDBFile(str(projects / "debugged_again/prod.db"))
+        assert sync(pages(1), project).succeeded and sync(pages(1), project, production).succeeded
+        assert (sorted(values(warehouse(project))), sorted(values(production))) == ([1, 2, 3, 90], [1, 2, 3, 4])
+
+    def test_an_undo_loses_no_row_that_a_replay_brought_before_the_skip(self, projects):
+        project = projects / "replayed_first"
+        with pytest.raises(OplogError, match="would lose rows"):
+            api.undo(project=project)
+        assert sorted(values(DuckDBFile(str(project / "prod.db")))) == [1, 2, 80]

@@ -3,15 +3,17 @@
 Its log was one flat row of checkpoints. A destination could skip some, and a fresh start hid all before it.
 """
 
-from itertools import pairwise
-from typing import Any
+from itertools import pairwise, takewhile
+from typing import Any, NamedTuple
 
 import msgspec
 
 from oplog.log import records
-from oplog.log.lines import DIGEST_BYTES, Flag, Line, Lines, Span
+from oplog.log.lines import DIGEST_BYTES, Flag, Line, Lines, Part, Span
 from oplog.log.records import Counts, Lost, Record
 from oplog.model import Declaration, Naming, Position, SourceTable
+
+_WAREHOUSE = "files/warehouse.db"
 
 
 class _DeferredTruncate(msgspec.Struct):
@@ -92,19 +94,30 @@ class Translator:
         return record
 
     def give_parent(self, lines: Lines) -> None:
-        """To the run that was just opened: the last checkpoint that shares its state file or its destination."""
+        """To the run that was just opened, so that its line is what its destination held.
+
+        That destination may have been caught up with debug runs which had themselves skipped some of its rows. A run
+        can have only one parent, so those get new ones: the warehouse's line matters less than any other's.
+        """
         span, run = lines.spans[-1], self._ledger.run
         assert run
-        span.is_format_1, span.skips = True, run.skips_to > 0
+        span.is_format_1, span.skips_to = True, run.skips_to
         fresh_start = max([*self._ledger.fresh_starts, run.skips_to if run.is_fresh_start else 0])
-        for earlier, _, last in lines.standing():
-            if (
-                earlier.kind == "unknown"
-                or run.state_file == earlier.state_file
-                or run.destination == earlier.destination
-            ):
-                span.parent = last if last > fresh_start else 0
-                return
+        parent = 0
+        debug_runs: list[Part] = []
+        for part in takewhile(lambda part: part.last > fresh_start, lines.standing()):
+            earlier = part.span
+            if earlier.kind == "unknown" or earlier.destination == span.destination:
+                parent = part.last
+                break
+            if earlier.state_file == span.state_file and not (span.starts_empty and part.last <= span.skips_to):
+                if earlier.destination != _WAREHOUSE:
+                    parent = part.last
+                    break
+                debug_runs.append(part)
+        for part in reversed(debug_runs):
+            part.span.parent, parent = parent, part.last
+        span.parent = parent
 
     def pruned_spans(self) -> list[Span]:
         """For the checkpoints before this segment, when they are gone: one flat row, as that format read them."""
@@ -169,24 +182,65 @@ class Translator:
         )
 
 
-def may_differ_from_its_line(lines: Lines, number: int, destination: str) -> bool:
-    """Whether a destination that format 1 left at this checkpoint may have skipped some of its line, or have more."""
+class _Skip(NamedTuple):
+    """A destination that was at `reached` went without the checkpoints from there up to `last`."""
+
+    reached: int
+    last: int
+
+    def covers(self, number: int) -> bool:
+        return self.reached < number <= self.last
+
+
+def _skips_of(lines: Lines, destination: str) -> list[_Skip]:
+    """A run with an empty state skipped all that its destination lacked, since it would fetch everything again.
+
+    If that run left no checkpoint, the skip was forgotten.
+    """
+    skips, reached = [], 0
+    for span, _, last in reversed(list(lines.standing())):
+        if span.is_format_1 and (span.kind == "unknown" or span.destination == destination):
+            if span.skips_to and span.starts_empty:
+                skips.append(_Skip(reached, span.skips_to))
+            reached = last
+    return skips
+
+
+def has_skipped_some_of(line: Line, lines: Lines, destination: str) -> bool:
+    """Whether the line has rows that this destination skipped, as it may if it runs through a third destination."""
+    return any(line.after(skip.reached).up_to(skip.last).changes_rows for skip in _skips_of(lines, destination))
+
+
+def differs_from_its_line(lines: Lines, number: int, destination: str) -> bool:
+    """Whether format 1 left a destination at this checkpoint without some of its line, or with another account's rows.
+
+    It gave a destination every checkpoint in turn, of whichever state file, but for those that it skipped.
+    """
     span, line = lines.span_of(number), lines.line(number)
     if span is None or not span.is_format_1:
         return False
-    root, *later = (part.span for part in line.parts)
-    if any(run.skips and run.destination == destination for run in later):
-        return True
-    # It was given every checkpoint in turn, on whichever line, unless it began by skipping to this one's root.
-    first = root.first if root.skips and root.destination == destination else 1
-    others = (part for part in lines.standing() if first <= part.first <= number and part.first not in line)
-    return any(part.last_with(Flag.CHANGES_ROWS) for part in others)
+    root, skips = line.parts[0].span, _skips_of(lines, destination)
+    skips.append(_Skip(0, root.skips_to if root.destination == destination else 0))
+    own_files = {part.span.state_file for part in line.parts}
+    return has_skipped_some_of(line, lines, destination) or any(
+        part.span.state_file not in own_files and not any(skip.covers(part.first) for skip in skips)
+        for part in _changes_beside(line, lines)
+    )
 
 
-def may_hide_a_redeclaration(line: Line, replay_options: str) -> bool:
-    """Whether `replay --current-schema`, of which format 1 logged nothing, may have filled a destination on this line.
+def may_have_more_than(line: Line, lines: Lines, replay_options: str) -> bool:
+    """Whether format 1 may have given a destination on this line rows that the line does not account for.
 
-    The destination says so itself until its next sync. After that, only a change in the declarations is left to see.
+    It logged no replay. So a replay may have brought the rows of another line, or mended a key with `--current-schema`.
+    The destination tells of that option until its next sync. After that, only a change in the declarations is left.
     """
+    if not (line.parts and line.parts[0].span.is_format_1):
+        return False
     has_changed = len({part.span.declarations_digest for part in line.parts}) > 1
-    return bool(line.parts) and line.parts[0].span.is_format_1 and (has_changed or bool(replay_options))
+    return has_changed or bool(replay_options) or bool(_changes_beside(line, lines))
+
+
+def _changes_beside(line: Line, lines: Lines) -> list[Part]:
+    """The runs of format 1 that changed rows before this line's end, and are not on it."""
+    earlier = (part for part in lines.standing() if part.span.is_format_1 and part.first <= line.last)
+    return [part for part in earlier if part.first not in line and part.last_with(Flag.CHANGES_ROWS)]

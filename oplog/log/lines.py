@@ -46,7 +46,7 @@ class Span(msgspec.Struct, omit_defaults=True):
     left: int = 0
     # Only the first format has these; see `format_1`.
     is_format_1: bool = False
-    skips: bool = False
+    skips_to: int = 0
     # An entry for each checkpoint, end to end, so that a long history costs no object for each.
     hashes: bytearray = bytearray()
     state_digests: bytearray = bytearray()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from oplog.errors import OplogError
 from oplog.log.checkpoints import checkpoints_after, checkpoints_on
-from oplog.log.format_1 import may_hide_a_redeclaration
+from oplog.log.format_1 import has_skipped_some_of, may_have_more_than
 from oplog.log.lines import Line
 from oplog.log.reader import Log
 from oplog.log.records import RunStarted
@@ -158,7 +158,7 @@ class Delivery:
         touched = None if left is None or joined is None else left | joined | contents.ahead.keys()
         own = contents.own if touched is None else contents.own & touched
         self._refuse_rows_from_elsewhere(own & self.mixed)
-        if surplus.last_change and may_hide_a_redeclaration(self.line, contents.replay_options):
+        if surplus.last_change and may_have_more_than(self.line, log.lines, contents.replay_options):
             self._refuse_rows_from_elsewhere(self._larger_than_their_folds(own))
         changes = self._rebuilt(target, lambda table: touched is None or table in touched)
         rebuilt = {change.table for change in changes}
@@ -250,6 +250,8 @@ class Delivery:
         self._refuse_rows_from_elsewhere(frozenset(filter(is_lost, self.mixed)))
         if (start := self.line.midway_start) and start.had_tables:
             raise Undeliverable("the log began after they were first filled")
+        if has_skipped_some_of(self.line, self.log.lines, self.label):
+            raise Undeliverable("its line has runs that it skipped under release 0.1")
         if not (changes := self._rebuilt(self.reached, is_lost)):
             return
         tables = [change.table for change in changes]
@@ -273,7 +275,7 @@ class Delivery:
             return [TableChange(name, *table, replaces_all=name in stored) for name, table in folded.tables().items()]
 
     def _larger_than_their_folds(self, tables: frozenset[TableName]) -> set[TableName]:
-        """Those that have more rows than the line gives them, as they do if an unlogged replay mended their key."""
+        """Those that have more rows than the line gives them, as a replay that was not logged can leave them."""
         try:
             folded = {change.table: len(change.rows) for change in self._rebuilt(self.reached, tables.__contains__)}
         except Undeliverable:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from oplog.log.format_1 import may_differ_from_its_line
+from oplog.log.format_1 import differs_from_its_line
 from oplog.log.lines import Line, Lines
 from oplog.log.reader import Log
 from oplog.model import TableName
@@ -28,7 +28,7 @@ def standing_of(log: Log, label: str, contents: Contents, note: KnownDestination
     if lost := next((lost for lost in log.ledger.lost if lost.first <= number <= lost.last), None):
         return Standing(lost.ancestor, has_more=True)
     if is_as_noted or is_logged:
-        return Standing(number, not is_logged or may_differ_from_its_line(lines, number, label))
+        return Standing(number, not is_logged or differs_from_its_line(lines, number, label))
     if _was_given_up(lines, label, max(note.passed, note.checkpoint) if note else 0):
         return Standing(note.checkpoint if note and lines.span_of(note.checkpoint) else 0, has_more=True)
     return Standing(None, has_more=True)

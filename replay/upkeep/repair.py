@@ -190,6 +190,8 @@ class Repair:
                     parent = opening.parent if begins and has_parents else before
                     span = Span("run", before + 1, parent, state_file=opening.state_file)
                     span.starts_empty = begins and opening.state == b"{}"
+                    if span.starts_empty and not has_parents:  # Its destination may have skipped all before it.
+                        span.parent = 0
                     spans.append(span)
                     self._starting_states[span.first] = cursor.ledger.current_state
         # No run begins halfway through another's segment, so the checkpoints past the damage are the last span's.
