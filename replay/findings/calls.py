@@ -43,12 +43,18 @@ class CallWatcher:
         """All of the run's. Call it once, when the run has ended."""
         if not self.fatal_refusal(ended_by):
             self._count_last_refusal()
-        is_stuck = self._checkpoints_with_rows > 1 or self._state == self._starting_state
-        if self._state and self._checkpoints_with_rows and is_stuck and not self._has_moved:
+        if self._state and self._is_stuck():
             example = json.dumps(self._mask.state(json.loads(self._state)))
             self._tally.add("state_never_moves", None, None, self._checkpoints_with_rows, example)
         self._tally.add_all(of_the_loader)
         return list(self._tally)
+
+    def _is_stuck(self) -> bool:
+        """A first run has no earlier state to compare with, so it takes two checkpoints to tell."""
+        if self._has_moved or not self._checkpoints_with_rows:
+            return False
+        is_first_run = self._starting_state == b"{}"
+        return self._state == self._starting_state or (is_first_run and self._checkpoints_with_rows > 1)
 
     def _count_last_refusal(self) -> None:
         if self._last_refusal:

@@ -1,4 +1,4 @@
-"""Looks over the fold's shoulder, and gathers what the findings of a run are made of."""
+"""Gathers findings from the rows as the fold goes through them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -25,7 +25,7 @@ _NAMES_LISTED_MAX = 8
 
 
 class Inspector:
-    """Each fold gets a fresh one, which joins the run's only if the fold commits, so that no retry counts twice."""
+    """Each fold gets its own. That is added to the run's only if the fold commits, so that no retry counts twice."""
 
     def __init__(self) -> None:
         self._tally = Tally()

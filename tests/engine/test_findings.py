@@ -86,6 +86,11 @@ def test_a_clean_connector_gets_none(tmp_path):
         assert sync(source, tmp_path, takes_turn=lambda: False).findings == []
 
 
+def test_a_state_that_moves_once_in_a_later_run_is_not_stuck(tmp_path):
+    assert sync(Script(stuck), tmp_path, state={"cursor": -1}).findings == []
+    assert [finding.kind for finding in sync(Script(stuck), tmp_path).findings] == ["state_never_moves"]
+
+
 def test_a_refusal_that_ends_the_run_was_not_swallowed(tmp_path):
     result = sync(emits({"id": 1, "n": "x"}, tables=TYPED), tmp_path)
     assert (result.findings, json.loads(result.row)) == ([], {"id": 1, "n": "x"})
