@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from oplog import api
-from oplog.model import DELETED, SYNCED, State
+from oplog.model import DEFAULT_SCHEMA, DELETED, SYNCED, SourceTable, State
 from oplog.run.console import Console
 from oplog.run.isolation import our_packages
 from oplog.run.result import Result
@@ -33,10 +33,17 @@ class Synced(Result):
         return cls(**{field.name: getattr(result, field.name) for field in fields(result)})
 
     def rows(self, table: str, *, deleted: bool = False) -> list[dict[str, Any]]:
-        """A table's live rows, or its deleted ones, as they are now: in key order, without those two system columns."""
+        """A table's live rows as they are now, or its deleted ones. Name it as the connector or the destination does.
+
+        They are in key order, and lack `_fivetran_synced` and `_fivetran_deleted`.
+        """
+        with our_packages():
+            from replay.rules.names import Names
+
         tables = self.tables()
-        name = table if table in tables else f"tester.{table}"
-        assert name in tables, f"there is no table {table!r}; the tables are {sorted(tables)}"
+        renamed = Names("fivetran", DEFAULT_SCHEMA).table(SourceTable(None, table))
+        name = next((name for name in (table, f"{DEFAULT_SCHEMA}.{table}", str(renamed)) if name in tables), None)
+        assert name, f"there is no table {table!r}; the tables are {sorted(tables)}"
         found = tables[name].drop_columns([SYNCED])
         rows = found.sort_by([(column, "ascending") for column in found.column_names]).to_pylist()
         return [row for row in rows if row.pop(DELETED) == deleted]

@@ -190,7 +190,7 @@ def test_the_plugin_uses_the_connector_that_the_tests_imported_and_mocked(tmp_pa
         "def test_it(oplog_project):\n"
         "    assert oplog_project.module is connector\n"
         "    with patch('state.fetch', return_value='mocked'):\n"
-        "        assert oplog_project.sync().rows('t') == [{'id': 1, 'v': 'mocked'}]"
+        "        assert oplog_project.sync().rows('T') == [{'id': 1, 'v': 'mocked'}]"
     )
     assert "1 passed" in python(tmp_path, "-m", "pytest", "-q")
     assert not (tmp_path / "files").exists()
