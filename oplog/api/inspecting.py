@@ -83,6 +83,8 @@ def report(
     opened, name = _timeline_at(project, log, state_file)
     if path.is_relative_to(opened.log.folder) or not _may_hold_a_report(path):
         raise OplogError(f"the report would overwrite {path}. Name an .html file.")
+    if path.is_dir() or not path.parent.is_dir():
+        raise OplogError(f"cannot write the report to {path}. Name an .html file in a folder that exists.")
     cache = cache_for(opened.log, project, log)
     page = render_report(opened, name, project=project_of(opened.log), cache=cache, with_values=values)
     data = page.encode(errors="backslashreplace")

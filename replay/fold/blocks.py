@@ -1,10 +1,12 @@
 """Reads frames of rows, and gathers small ones into blocks that are worth a call into Arrow."""
 
+import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import msgspec
 import pyarrow as pa
@@ -101,5 +103,14 @@ def row_as_json(block: Block, index: int) -> str:
     values = {}
     for (kind, source), lane in block.lanes.items():
         if (value := lane[index].as_py()) is not None:
-            values[source] = None if kind == "null" else msgspec.Raw(value.encode()) if kind == "json" else value
+            values[source] = _for_json(kind, value)
     return msgspec.json.encode(values).decode()
+
+
+def _for_json(kind: str, value: Any) -> object:
+    """JSON has no infinity, so that is given as text."""
+    if kind == "null":
+        return None
+    if kind == "json":
+        return msgspec.Raw(value.encode())
+    return str(value) if kind == "float" and math.isinf(value) else value

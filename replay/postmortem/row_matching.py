@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import reduce
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -35,13 +36,16 @@ def places_with_key(block: Block, names: Names, wanted: dict[str, str], types: M
 
 
 def _equals(lane: Lane, text: str) -> pa.Array:
-    """As it was emitted, or as the destination shows it."""
+    """Which values the text names. It may spell one as it was emitted, or as the destination shows it."""
+    if lane.kind == "int" and not re.fullmatch(INTEGER, text):
+        return pa.repeat(False, len(lane.values))
+    if lane.kind == "json":
+        with suppress(msgspec.DecodeError):
+            text = msgspec.json.format(text, indent=-1)  # It is logged without spaces.
     try:
         is_equal = pc.equal(lane.values, pa.scalar(text).cast(lane.values.type))
     except pa.ArrowException:
         is_equal = pa.repeat(False, len(lane.values))
-    if lane.kind == "int" and not re.fullmatch(INTEGER, text):
-        return pa.repeat(False, len(lane.values))
     if lane.kind not in ("int", "float", "bool"):
         is_equal = pc.or_(is_equal, pc.equal(lane.text(), text))
     return is_equal.fill_null(False)

@@ -206,6 +206,13 @@ def test_a_pruned_log_says_what_is_left(tmp_path):
     assert "look for those rows in a destination" in commands.ask(tmp_path, "history", "t", "id=1", status=1)
 
 
+def test_history_takes_a_json_key_as_it_shows_it_and_shows_infinity(tmp_path):
+    tables = [{"table": "t", "primary_key": ["k"], "columns": {"k": "JSON"}}]
+    sync(emits({"k": {"a": [1, "b c"]}, "v": float("-inf")}, tables=tables), tmp_path)
+    [event] = commands.ask(tmp_path, "history", "t", 'k={"a": [1, "b c"]}', "--json")
+    assert event["data"] == {"k": {"a": [1, "b c"]}, "v": "-inf"}
+
+
 def test_json_keeps_columns_that_share_a_name(ask):
     assert ask("sql", "select 1 as id, 2 as id, 3 as id_1", "--json") == [{"id": 1, "id_2": 2, "id_1": 3}]
 
@@ -221,6 +228,7 @@ def test_the_report_replaces_only_a_page(ask, tmp_path):
     (tmp_path / "copy.duckdb").write_text("rows")
     assert "would overwrite" in ask("report", "-o", tmp_path / "copy.duckdb", status=1)
     assert (tmp_path / "copy.duckdb").read_text() == "rows"
+    assert "in a folder that exists" in ask("report", "-o", tmp_path / "no/page.html", status=1)
     for _ in range(2):
         ask("report", "-o", tmp_path / "page")
 
