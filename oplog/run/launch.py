@@ -45,7 +45,7 @@ def launch(
 ) -> Result:
     """The arguments are those of `oplog.api.sync`. `own_settings` stand in for those in the project's folder."""
     folder = Project(project, disk)
-    accept = (own_settings or project_settings(folder.folder)).accept
+    own_settings = own_settings or project_settings(folder.folder)
     if max_records is not None:
         from oplog.run.stopping import Stop
 
@@ -82,7 +82,7 @@ def launch(
     )
     result = execute(_InItsOwnPackages(source), settings, console)
     result.mask = Mask(values)
-    result.accepted_findings = [finding for finding in result.findings if any(own.covers(finding) for own in accept)]
+    result.accepted_findings = list(filter(own_settings.accepts, result.findings))
     result.findings = [finding for finding in result.findings if finding not in result.accepted_findings]
     console.print("\n".join(summary(result)))
     return result

@@ -17,9 +17,9 @@ class Accepted(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     table: str | None = None
     column: str | None = None
 
-    def covers(self, finding: Finding) -> bool:
+    def covers(self, finding: Finding, column: str) -> bool:
         is_table = self.table is None or f".{finding.table}".lower().endswith(f".{self.table}".lower())
-        is_column = self.column is None or self.column.lower() == (finding.column or "").lower()
+        is_column = self.column is None or self.column.lower() == column.lower()
         return self.kind == finding.kind and is_table and is_column
 
 
@@ -30,9 +30,18 @@ class ProjectSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, r
     secret: tuple[str, ...] = ()
     not_secret: tuple[str, ...] = ()
 
+    def accepts(self, finding: Finding) -> bool:
+        """A finding that lists several columns is also accepted if each of them is."""
+
+        def is_accepted(column: str) -> bool:
+            return any(accepted.covers(finding, column) for accepted in self.accept)
+
+        columns = finding.column or ""
+        return is_accepted(columns) or all(map(is_accepted, columns.split(", ")))
+
 
 def project_settings(folder: Path) -> ProjectSettings:
-    """A file that has no word for us is not parsed, so it can neither slow a run nor stop it."""
+    """A file that does not mention oplog is not parsed, so it can neither slow a run nor stop it."""
     path = folder / "pyproject.toml"
     text = path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
     if not re.search(r"""tool["']?\s*\.\s*["']?oplog|^\s*oplog\s*[.=]""", text, re.M):
