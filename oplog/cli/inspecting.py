@@ -56,7 +56,7 @@ def _status_lines(status: Status) -> Iterator[str]:
     for known in status.destinations:
         lag = f"{counted(known.behind, 'checkpoint')} behind" if known.behind else "up to date"
         place = f"at checkpoint {known.checkpoint}" + (f" on line {known.line}" if has_lines and known.line else "")
-        standing = "which its state has left" if known.on_another_line else lag
+        standing = "while its state is on another line" if known.on_another_line else lag
         yield f"Destination {known.destination}: {place}, {standing}"
 
 

@@ -56,6 +56,8 @@ def _run_line(run: RunSummary) -> str:
 def _trouble_lines(run: RunSummary) -> Iterator[str]:
     if troubles := troubles_text(run.message_counts):
         yield f"  logged {troubles}"
+    if run.ended_early:
+        yield "  stopped by --max-records"
     if run.error:
         yield f"  {shortened(run.error.splitlines()[0])}"
 

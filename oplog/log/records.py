@@ -181,6 +181,7 @@ class RunEnded(_Record):
     traceback: str = ""
     location: str = ""
     row: str | None = None
+    ended_early: bool = False  # The source was stopped at a limit of rows.
 
 
 class Lost(NamedTuple):

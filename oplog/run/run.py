@@ -163,8 +163,7 @@ class Run:
         if settings.resync and answer.shared_with:
             warning = (
                 f"{answer.label} has rows from {' and '.join(answer.shared_with)}. A re-sync marks every row that "
-                "it does "
-                "not send again as deleted, and those too."
+                "it does not send again as deleted, and those too."
             )
             self._loader.on_reply = lambda reply: None  # It is ended, with nothing to say, if the answer is no.
             if not settings.approve_resync(warning):
@@ -302,7 +301,14 @@ class Run:
             result.row = failure.row or (refused.row if refused else None)
             location = masked(failure.location.removeprefix(f"{result.project}{os.sep}"))
         return RunEnded(
-            result.outcome, result.counts, result.checkpoint, result.error, result.traceback, location, result.row
+            outcome=result.outcome,
+            counts=result.counts,
+            committed=result.checkpoint,
+            error=result.error,
+            traceback=result.traceback,
+            location=location,
+            row=result.row,
+            ended_early=result.ended_early,
         )
 
     def _end(self, ended: RunEnded) -> None:

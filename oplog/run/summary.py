@@ -15,10 +15,12 @@ _FIVETRAN_MEMORY_BYTES = 4 << 30
 def summary(result: Result) -> Iterator[str]:
     if result.error:
         yield ""
-        yield from [result.traceback] if result.traceback else []
+        if result.traceback:
+            yield result.traceback
         if result.error not in result.traceback:
             yield f"Error: {result.error}"
-        yield from [f"The row: {result.row[:1000]}"] if result.row else []
+        if result.row:
+            yield f"The row: {result.row[:1000]}"
     if result.waiting:
         count = f"{result.waiting:,} checkpoint{'s wait' if result.waiting > 1 else ' waits'}"
         yield f"{count} in the log. The next run loads what waits first, and fetches nothing twice."
@@ -29,10 +31,8 @@ def summary(result: Result) -> Iterator[str]:
         yield f"Left out: {counted(len(result.accepted_findings), 'finding')} that pyproject.toml accepts."
     if result.ended_early and result.succeeded:
         rows = counted(result.counts.rows, "row")
-        yield from (
-            "",
-            f"Stopped at {rows}, as --max-records asks. The state is that of the connector's last checkpoint.",
-        )
+        yield ""
+        yield f"Stopped at {rows}, as --max-records asks. The state is that of the connector's last checkpoint."
     if result.run is not None:
         yield from ("", *_resources(result))
     yield from ("", *_block(result))

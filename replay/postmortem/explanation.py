@@ -38,10 +38,11 @@ class UnappliedOperation(msgspec.Struct):
 
 
 class Explanation(msgspec.Struct):
-    """`checkpoint` is the last that the run's destination has of it, or the one before the run, and `state` is its.
+    """How a run ended. The fields that are not named here are as in `RunSummary`.
 
-    `waiting` are logged but not committed. `never_applied` counts, by table and operation, what no run will load.
-    `messages` are its warnings and errors. The other fields are as in `RunSummary`.
+    `checkpoint` is the run's last committed checkpoint, or else the one that it began from, and `state` is the state
+    there. `waiting` checkpoints are logged but not committed. `never_applied` counts, by table and operation, what no
+    run will load. `messages` are the run's warnings and errors.
     """
 
     run: int
@@ -65,6 +66,7 @@ class Explanation(msgspec.Struct):
     findings: list[Finding]
     next_run: str
     next_state: State | None
+    ended_early: bool = False
     state_file: str = ""
     parent: int = 0
     line: int | None = None  # Only if the log has more than one.
@@ -86,7 +88,7 @@ class _Progress(NamedTuple):
 def explain_run(log: Log, project: Project | None, run: RunSummary, mask: Mask) -> Explanation:
     progress = _progress_of(log, run)
     counts, last_operations = _unapplied([] if run.outcome == "succeeded" else _never_applied(log, run.run))
-    next_run, next_state = _next_run(log, project, run, progress, mask)
+    next_run, next_state = _next_run(log, project, run, progress, mask, has_unapplied=bool(counts))
     return Explanation(
         run=run.run,
         outcome=run.outcome,
@@ -109,6 +111,7 @@ def explain_run(log: Log, project: Project | None, run: RunSummary, mask: Mask) 
         findings=run.findings,
         next_run=next_run,
         next_state=next_state,
+        ended_early=run.ended_early,
         state_file=run.state_file,
         parent=run.parent,
         line=run.line,
@@ -150,13 +153,15 @@ def _never_applied(log: Log, run: int) -> list[LoggedCheckpoint]:
 def _unapplied(unapplied: Sequence[LoggedCheckpoint]) -> tuple[dict[str, dict[str, int]], list[UnappliedOperation]]:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     last: list[UnappliedOperation] = []
-    for table, operation, count, operations in _in_bulk(unapplied):
+    for table, operation, count, operations in _counted_by_block(unapplied):
         counts[table][operation] += count
         last = sorted(last + operations, key=lambda operation: operation.seq)[-_LAST_OPERATIONS:]
     return {table: dict(by_operation) for table, by_operation in sorted(counts.items())}, last
 
 
-def _in_bulk(unapplied: Sequence[LoggedCheckpoint]) -> Iterator[tuple[str, str, int, list[UnappliedOperation]]]:
+def _counted_by_block(
+    unapplied: Sequence[LoggedCheckpoint],
+) -> Iterator[tuple[str, str, int, list[UnappliedOperation]]]:
     for truncate, _ in (truncate for checkpoint in unapplied for truncate in checkpoint.operations.truncates):
         table, data = str(truncate.table), {"deferred": truncate.deferred}
         yield table, "truncate", 1, [UnappliedOperation(truncate.seq, "truncate", table, data)]
@@ -173,7 +178,7 @@ def _in_bulk(unapplied: Sequence[LoggedCheckpoint]) -> Iterator[tuple[str, str, 
 
 
 def _next_run(
-    log: Log, project: Project | None, run: RunSummary, progress: _Progress, mask: Mask
+    log: Log, project: Project | None, run: RunSummary, progress: _Progress, mask: Mask, *, has_unapplied: bool
 ) -> tuple[str, State | None]:
     own = [span for span in log.lines.spans if span.state_file == run.state_file]
     if later := [span.run for span in own if span.run > run.run]:
@@ -191,7 +196,7 @@ def _next_run(
     steps.append("call the connector with the state below")
     if is_edited:
         steps[-1] += f", since {run.state_file} was changed by hand"
-    if run.outcome != "succeeded":
+    if has_unapplied:
         steps[-1] += ", so that what was never applied is fetched again"
     pending = [] if is_edited else pending_truncates(log, log.lines.head(run.state_file), run.state_file)
     if tables := sorted({str(truncate.table or "every table") for truncate in pending}):

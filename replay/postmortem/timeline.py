@@ -66,6 +66,7 @@ class RunSummary(msgspec.Struct):
     counts: dict[str, int]
     checkpoints: Sequence[CheckpointSummary] = ()
     committed: int = 0
+    ended_early: bool = False  # `--max-records` stopped it.
     error: str = ""
     traceback: str = ""
     location: str = ""
@@ -210,7 +211,7 @@ class Timeline:
                 entry.findings = [self._masked(finding, ledger) for finding in record.findings]
             case records.RunEnded():
                 entry.outcome, entry.counts = record.outcome, asdict(record.counts)
-                entry.committed, entry.row = record.committed, record.row
+                entry.committed, entry.row, entry.ended_early = record.committed, record.row, record.ended_early
                 entry.error, entry.traceback, entry.location = record.error, record.traceback, record.location
 
     def _enter_checkpoint(self, entry: RunSummary, record: records.Checkpoint) -> None:

@@ -20,6 +20,8 @@ _ENDINGS = {
 
 
 def headline(explanation: Explanation) -> str:
+    if explanation.outcome == "succeeded" and explanation.ended_early:
+        return f"Run {explanation.run} was stopped early, as --max-records asked."
     return f"Run {explanation.run} {_ENDINGS[explanation.outcome]}."
 
 
@@ -29,7 +31,7 @@ def counts_text(counts: Mapping[str, int]) -> str:
 
 
 def rows_text(counts: Mapping[str, int]) -> str:
-    """For where the checkpoints are named anyway."""
+    """The counts without that of checkpoints, for a line that names the checkpoints anyway."""
     return counts_text({**counts, "checkpoints": 0})
 
 

@@ -12,6 +12,7 @@ import pytest
 from oplog import api
 from oplog.run.project_settings import project_settings
 from tests.support.cli import KEYED, oplog, write_connector
+from tests.support.commands import ask
 
 
 def sync(project, update, **options):
@@ -39,6 +40,8 @@ def test_the_limit_is_exact_across_threads_and_cannot_be_swallowed(tmp_path):
 
     result, ids = sync(tmp_path, update, max_records=777)
     assert (len(ids), result.state, result.ended_early) == (777, {"at": "start"}, True)
+    assert "Run 1 was stopped early, as --max-records asked." in ask(tmp_path, "explain")
+    assert "stopped by --max-records" in ask(tmp_path, "log")
 
 
 @pytest.mark.slow
@@ -103,13 +106,15 @@ def test_quiet_json_and_findings(tmp_path):
 def test_settings_cover_only_what_they_name_and_mistakes_are_told(tmp_path):
     def read(text):
         (tmp_path / "pyproject.toml").write_text(text, encoding="utf-8-sig")
-        return project_settings(tmp_path).accept
+        return project_settings(tmp_path)
 
-    [accepted] = read('[[tool.oplog.accept]]\nkind = "always_null"\ntable = "orders"\ncolumn = "note"')
+    entry = '[[tool.oplog.accept]]\nkind = "always_null"\ntable = "orders"\ncolumn = "{}"\n'
+    settings = read(entry.format("note") + entry.format("memo"))
     places = [("tester.orders", "note"), ("tester.old_orders", "note"), ("tester.orders", "other"), (None, None)]
+    places += [("tester.orders", "memo, note"), ("tester.orders", "note, other")]
     findings = [SimpleNamespace(kind="always_null", table=table, column=column) for table, column in places]
-    assert list(map(accepted.covers, findings)) == [True, False, False, False]
-    assert read("[project\nbroken, but none of our business") == ()
+    assert list(map(settings.accepts, findings)) == [True, False, False, False, True, False]
+    assert read("[project\nbroken, but none of our business").accept == ()
     for text, told in [
         ('accept = [{kind = "nul"}]', "'nul', which is not known"),
         ("acept = []", "acept"),
