@@ -19,3 +19,4 @@ class TableUpkeep(msgspec.Struct):
     kept_snapshots: int = 0
     leftover_files: int = 0
     moved_uploads: int = 0
+    removed_refs: list[str] = msgspec.field(default_factory=list)  # The names of tags and branches.

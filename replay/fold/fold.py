@@ -130,7 +130,9 @@ class Fold:
     def _shapes(self, truncated: Iterable[TableName]) -> dict[TableName, Shape]:
         target, given = self._target, self._group[0].shapes
         declared = () if target.declarations.are_committed else self._declared
-        for table in (*declared, *given, *(table for table in truncated if table in target.contents.tables)):
+        # The writer is asked, since another sync may have created the table after its contents were listed.
+        stored = (table for table in truncated if target.writer.shape(table))
+        for table in (*declared, *given, *stored):
             if self._is_wanted(table, self._group[-1].number):
                 self._survey(table)
         shapes, numbers = {}, [checkpoint.number for checkpoint in self._group]

@@ -66,6 +66,27 @@ def test_snapshots_expire_as_the_table_and_its_branches_say(tmp_path, lake, monk
 
 
 @pytest.mark.parametrize("where", ["local", pytest.param("java", marks=pytest.mark.slow)])
+def test_tags_and_branches_go_once_they_are_older_than_their_owner_allows(tmp_path, lake, request, where):
+    destination = lake if where == "local" else rest(request.getfixturevalue("java_settings"))
+    sync(pages(5), tmp_path, destination)
+    table = load(destination)
+    table.manage_snapshots().create_tag(table.snapshots()[0].snapshot_id, "old", max_ref_age_ms=1).commit()
+    set_branch(table, "stale", 1, max_ref_age_ms=1)
+    set_branch(table, "young", 2, max_ref_age_ms=DAY_MS)
+    set_branch(table, "unbounded", 3)
+    set_properties(table, {"gc.enabled": "false"})
+    assert maintained(destination, tmp_path)[0].removed_refs == []
+    set_properties(load(destination), {"gc.enabled": "true"})
+    assert maintained(destination, tmp_path)[0].removed_refs == ["old", "stale"]
+    assert checkpoints_in(load(destination)) == [3, 4]
+    set_properties(load(destination), {"history.expire.max-ref-age-ms": "1"})
+    assert maintained(destination, tmp_path)[0].removed_refs == ["unbounded"]
+    table = load(destination)
+    assert (set(table.refs()), checkpoints_in(table), len(scanned(table))) == ({"main", "young"}, [3], 5)
+    assert stored_files(table) == used_files(table)
+
+
+@pytest.mark.parametrize("where", ["local", pytest.param("java", marks=pytest.mark.slow)])
 def test_a_commit_keeps_the_retention_that_an_owner_sets_during_the_sync(tmp_path, lake, request, where):
     destination, turns = lake if where == "local" else rest(request.getfixturevalue("java_settings")), []
     retention = {"min_snapshots_to_keep": 7, "max_snapshot_age_ms": 90 * DAY_MS}

@@ -2,6 +2,7 @@
 
 import json
 import math
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
@@ -100,6 +101,31 @@ def test_only_a_rollback_counts_as_one(tmp_path, lake, opening, is_from_release_
     assert (session.letters("rolled_back"), session.letters("mixed")) == ("rs", "")
     put(session, "rs", "rebuilt")
     maintained(lake, tmp_path)
+    assert opening(lake).letters("rolled_back") == ""
+
+
+@pytest.mark.parametrize("expirer", ["pyiceberg", "oplog"])
+def test_a_rollback_is_noticed_after_the_snapshots_between_have_expired(tmp_path, lake, opening, expirer):
+    """pyiceberg also takes the parent's id from a snapshot whose parent expires."""
+    session = opening(lake)
+    for key in range(8):
+        session.commit(*(session.change(name, PLAIN, (key, "a")) for name in "rt"))
+    table = load(lake, "r")
+    table.manage_snapshots().rollback_to_snapshot(table.snapshots()[-3].snapshot_id).commit()
+    for keys in ((0, 1), (2, 3)):
+        for name in "rt":
+            table = load(lake, name)
+            for key in keys:
+                table.delete(f"id = {key}")
+            if expirer == "pyiceberg":
+                table.maintenance.expire_snapshots().older_than(datetime.now(timezone.utc) + timedelta(1)).commit()
+        if expirer == "oplog":
+            maintained(lake, tmp_path)
+        assert len(load(lake, "r").snapshots()) == 1
+        assert opening(lake).letters("rolled_back") == "r"
+    for name in "rt":  # With no proof left, no table is accused.
+        for entry in load(lake, name).metadata.metadata_log:
+            Path(entry.metadata_file).unlink()
     assert opening(lake).letters("rolled_back") == ""
 
 

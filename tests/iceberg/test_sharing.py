@@ -61,6 +61,17 @@ def test_a_table_that_another_sync_creates_first_is_merged_into(iceberg, project
     assert scanned(load(iceberg)) == {1: "theirs", 2: "ours"}
 
 
+def test_a_truncate_finds_a_table_that_another_sync_has_created_during_the_run(iceberg, projects):
+    def calls(sink, state):
+        sink.truncate("t")  # The loader looks for the table, and finds none.
+        sink.checkpoint({})
+        sync(emits({"id": 1, "v": "theirs"}), projects[1], iceberg)
+        sink.truncate("t")
+
+    assert sync(Script(calls, []), projects[0], iceberg).succeeded
+    assert scanned(load(iceberg)) == {}
+
+
 def test_two_syncs_at_once_lose_and_double_no_row(lake, projects):
     def run(side):
         def calls(sink, state):

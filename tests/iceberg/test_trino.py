@@ -113,10 +113,12 @@ def test_syncs_go_on_after_delete_optimize_expiry_and_orphan_clean_up(tmp_path, 
         "alter table t execute optimize",
         "alter table t execute expire_snapshots(retention_threshold => '0s')",
         "alter table t execute remove_orphan_files(retention_threshold => '0s')",
+        "update t set v = v; update t set v = v; alter table t execute expire_snapshots(retention_threshold => '0s')",
     ]
     del rows[1], rows[9]
     for key, statement in enumerate(statements, 1):
-        trino(statement)
+        for part in statement.split("; "):
+            trino(part)
         result = sync(emits({"id": key, "v": statement}, {"id": 0, "v": statement}), tmp_path, lake)
         rows |= {key: statement, 0: statement}
         assert result.succeeded and live(trino) == rows, statement
@@ -126,12 +128,16 @@ def test_syncs_go_on_after_delete_optimize_expiry_and_orphan_clean_up(tmp_path, 
         assert b"".join(writer.read_file(TableName(namespace_of(lake), "t"), "a.txt")) == b"kept"
 
 
-@pytest.mark.parametrize("harm", ["rollback", "drop"])
+@pytest.mark.parametrize("harm", ["rollback", "rollback, writes and expiry", "drop"])
 def test_a_sync_stops_at_a_table_that_lost_rows_and_replay_brings_them_back(tmp_path, lake, trino, harm):
     assert sync(pages(3), tmp_path, lake).succeeded
     first = load(lake).snapshots()[0].snapshot_id
     rollback = f"call system.rollback_to_snapshot('{namespace_of(lake)}', 't', {first})"
-    trino(rollback if harm == "rollback" else "drop table t")
+    trino("drop table t" if harm == "drop" else rollback)
+    if "expiry" in harm:
+        for _ in range(2):
+            trino("update t set v = 'theirs'")
+        trino("alter table t execute expire_snapshots(retention_threshold => '0s')")
     assert "oplog replay" in sync(pages(1), tmp_path, lake).error
     replayed(tmp_path, lake)
     result = sync(pages(1), tmp_path, lake)

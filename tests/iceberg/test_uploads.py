@@ -11,7 +11,7 @@ from oplog.errors import Unavailable
 from oplog.model import TableName
 from oplog.sink.upload import CHUNK_BYTES, FileUpload
 from tests.iceberg.server import PLAIN_BUCKET
-from tests.iceberg.support import catalog_of, files_in, load, maintained, namespace_of
+from tests.iceberg.support import catalog_of, files_in, files_under, load, maintained, namespace_of
 from tests.support.engine import Script, sync
 from writers.iceberg.destination import RestCatalog
 
@@ -69,6 +69,28 @@ def test_a_file_too_large_for_s3_to_copy_goes_by_way_of_us(tmp_path, taking_uplo
     monkeypatch.setattr("writers.iceberg.uploads._S3_COPY_BYTES_MAX", 0)
     files = {"a": b"x" * (CHUNK_BYTES + 1)}
     assert sync(uploading(files), tmp_path, taking_uploads).succeeded and uploads(taking_uploads) == files
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("by", ["sync", "maintain"])
+def test_the_uploads_of_release_0_1_are_moved(tmp_path, taking_uploads, monkeypatch, by):
+    iceberg = taking_uploads
+    files = {"a/b.gz": b"old", "../up": b"up", "empty": b"", "ä + ö #1?%20.txt": b"odd", "big": b"x" * (11 << 20)}
+    with monkeypatch.context() as patch:
+        patch.setattr("writers.iceberg.uploads._root", lambda location: f"{location}/uploads")
+        patch.setattr("writers.iceberg.writer.IcebergWriter._mend", lambda *_: None)
+        assert sync(uploading(files), tmp_path, iceberg).succeeded
+    if "oplog.layout" in (table := load(iceberg)).properties:
+        table.transaction().remove_properties("oplog.layout").commit_transaction()
+    if by == "maintain":
+        assert maintained(iceberg, tmp_path)[0].moved_uploads == len(files)
+    else:
+        files["a/b.gz"] = b"new"
+        assert sync(uploading({"a/b.gz": b"new"}), tmp_path, iceberg).succeeded
+    assert files_under(load(iceberg), "uploads") == set() and "oplog.layout" in load(iceberg).properties
+    with closing(iceberg.open("", tmp_path)) as writer:
+        name = TableName(namespace_of(iceberg), "t")
+        assert {path: b"".join(writer.read_file(name, path)) for path in files} == files
 
 
 def test_a_bucket_that_takes_no_uploads_is_found_out_before_the_commit(tmp_path, direct):

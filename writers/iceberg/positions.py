@@ -8,6 +8,8 @@ from msgspec.structs import replace
 from oplog.model import Naming, Position, TableName
 from writers.iceberg.format.metadata import Json, Metadata, set_properties
 from writers.iceberg.format.positions import TablePosition, positions_in, property_name
+from writers.iceberg.format.rollback import is_rolled_back
+from writers.iceberg.storage.files import Storage
 from writers.protocol import ChangeSet
 
 
@@ -22,7 +24,7 @@ class Positions:
         self.rolled_back: set[TableName] = set()
         self._ours = log_id, home
 
-    def see(self, table: TableName, metadata: Metadata) -> None:
+    def see(self, table: TableName, metadata: Metadata, storage: Storage) -> None:
         positions = positions_in(metadata)
         self.forget(table)
         for (_, namespace), position in positions.items():
@@ -35,7 +37,7 @@ class Positions:
             self.own.add(table)
             if ours.is_mixed or any(other.is_written for other in positions.values()):
                 self.mixed.add(table)
-            if ours.is_rolled_back(metadata):
+            if ours.snapshot and is_rolled_back(metadata, storage, ours.snapshot):
                 self.rolled_back.add(table)
 
     def forget(self, table: TableName) -> None:

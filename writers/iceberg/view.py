@@ -77,6 +77,10 @@ class View:
         self._known.pop(name, None)
         self.positions.forget(name)
 
+    def forget_absent_tables(self) -> None:
+        """Another sync may have created one since."""
+        self._tables = {name: table for name, table in self._tables.items() if table is not None}
+
     @property
     def has_unreadable_tables(self) -> bool:
         return bool(self._unreadable)
@@ -123,5 +127,5 @@ class View:
             self._unreadable[name] = self._catalog.masked(str(metadata))
 
     def _add(self, table: Table) -> None:
-        self.positions.see(table.name, table.metadata)
+        self.positions.see(table.name, table.metadata, table.storage)
         self._tables[table.name] = table

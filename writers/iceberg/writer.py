@@ -53,6 +53,7 @@ class IcebergWriter:
             self._view = None
         self._is_waiting = True
         with self.viewing() as view:
+            view.forget_absent_tables()
             return view.contents()
 
     def shape(self, table: TableName) -> Shape | None:

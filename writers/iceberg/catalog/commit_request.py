@@ -17,6 +17,12 @@ def request_for(commit: TableCommit) -> Json:
         {"type": "assert-last-assigned-field-id", "last-assigned-field-id": base.json["last-column-id"]},
         {"type": "assert-default-spec-id", "default-spec-id": base.json["default-spec-id"]},
     ]
+    # A branch that has just been written to is no longer old.
+    removed = [update["ref-name"] for update in commit.updates if update["action"] == "remove-snapshot-ref"]
+    requirements += [
+        {"type": "assert-ref-snapshot-id", "ref": name, "snapshot-id": base.refs[name]["snapshot-id"]}
+        for name in removed
+    ]
     return {
         "identifier": {"namespace": [table.schema], "name": table.name},
         "requirements": [{"type": "assert-create"}] if base.is_staged else requirements,

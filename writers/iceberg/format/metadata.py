@@ -163,6 +163,8 @@ def _changed_fields(json: Json, update: Json) -> Json:
                 "current-snapshot-id": snapshot_id,
                 "snapshot-log": [*listed("snapshot-log"), logged],
             }
+        case {"action": "remove-snapshot-ref", "ref-name": name}:
+            return {"refs": {other: ref for other, ref in json["refs"].items() if other != name}}
         case {"action": "remove-snapshots", "snapshot-ids": snapshot_ids}:
             gone, log = set(snapshot_ids), listed("snapshot-log")
             # A log with a gap would send a reader who travels in time to the wrong snapshot.

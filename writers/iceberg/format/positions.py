@@ -39,20 +39,6 @@ class TablePosition(msgspec.Struct, frozen=True):
     def whole_order(self) -> tuple[int, int]:
         return self.whole_epoch, self.whole.number
 
-    def is_rolled_back(self, metadata: Metadata) -> bool:
-        """Only on proof. An ancestry that merely ends early has been expired, or the catalog shows no more of it."""
-        if self.snapshot is None:
-            return False
-        ours, sequence_number = self.snapshot
-        ancestor = None
-        for ancestor in metadata.ancestry():
-            if ours in (ancestor["snapshot-id"], ancestor.get("parent-snapshot-id")):
-                return False
-            if ancestor.get("sequence-number", 0) < sequence_number:
-                return True
-        # Replacing a table starts a new ancestry beside the old one.
-        return ancestor is None or (ancestor.get("parent-snapshot-id") is None and ours in metadata.snapshots_by_id)
-
 
 def property_name(log_id: str, namespace: str) -> str:
     return f"{_PREFIX}{log_id}.{namespace}"

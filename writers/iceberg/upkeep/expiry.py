@@ -1,8 +1,18 @@
-"""Which snapshots may expire. What a table's owner has asked to keep is kept, whatever age is given."""
+"""Which snapshots, tags and branches may expire. What a table's owner asks to keep is kept, whatever age is given."""
 
 from writers.iceberg.format.metadata import MAIN, Json, Metadata, now_ms
 
 _DEFAULT_AGE_MS = 5 * 86_400_000
+
+
+def expired_refs(metadata: Metadata) -> list[str]:
+    """The tags and branches whose snapshot is older than their owner lets them get. `main` never expires."""
+    table_ms, names = metadata.number("history.expire.max-ref-age-ms"), []
+    for name, ref in metadata.refs.items():
+        age_max_ms, snapshot = ref.get("max-ref-age-ms") or table_ms, metadata.snapshots_by_id.get(ref["snapshot-id"])
+        if name != MAIN and age_max_ms and snapshot and now_ms() - snapshot["timestamp-ms"] > age_max_ms:
+            names.append(name)
+    return sorted(names)
 
 
 def expired(metadata: Metadata, age_seconds: float | None) -> tuple[set[int], int]:

@@ -34,12 +34,13 @@ class Maintenance:
         self._are_uploads_outside = False
         # A commit that was answered with a conflict may have landed, so these outlive a try.
         self._asked_to_expire: dict[int, Json] = {}
+        self._refs_asked_to_remove: set[str] = set()
 
     def run(self, age_seconds: float | None) -> None:
         def expire(view: View, table: Table) -> None:
             self._expire(view, table, age_seconds)
 
-        self._try(self._count, self._move_uploads, self._compact, expire, self._delete_leftovers)
+        self._try(self._count, self._move_uploads, self._compact, self._remove_refs, expire, self._delete_leftovers)
 
     def mend(self) -> None:
         """Only what release 0.1 left wrong."""
@@ -83,6 +84,13 @@ class Maintenance:
         files = [file for file in table.data_files if file in chosen]
         rewriting.rewrite(self._catalog, view, table, files, is_mended=self._are_uploads_outside)
         self.report.files_after = len((view.table(self._name) or table).entries)
+
+    def _remove_refs(self, view: View, table: Table) -> None:
+        if table.metadata.may_delete_files and (names := expiry.expired_refs(table.metadata)):
+            self._refs_asked_to_remove.update(names)
+            updates = [{"action": "remove-snapshot-ref", "ref-name": name} for name in names]
+            table = view.follow(table, self._catalog.commit(TableCommit(table.name, table.metadata, updates)))
+        self.report.removed_refs = sorted(self._refs_asked_to_remove - table.metadata.refs.keys())
 
     def _expire(self, view: View, table: Table, age_seconds: float | None) -> None:
         expired, self.report.kept_snapshots = expiry.expired(table.metadata, age_seconds)
