@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Annotated, TypeVar
 
 import msgspec
-from pathspec import GitIgnoreSpec
 
 from oplog.errors import OplogError
+from oplog.gitignore import is_ignored
 from oplog.model import Naming, State
 from oplog.recording import stage_of
 from oplog.recording.questions import Fields
@@ -156,12 +156,7 @@ def replace(target: Path, draft: Path) -> None:
 
 def is_deployed(recording: Recording) -> bool:
     """Fivetran packages every file that no .gitignore covers, but it reads none above the project."""
-    for folder in (recording.folder, *recording.folder.parents[:2]):
-        if (rules := folder / ".gitignore").is_file():
-            spec = GitIgnoreSpec.from_lines(rules.read_text("utf-8-sig", errors="replace").splitlines())
-            if (is_ignored := spec.check_file(recording.answers.relative_to(folder)).include) is not None:
-                return not is_ignored
-    return True
+    return not is_ignored(recording.answers, recording.answers.parents[:3])
 
 
 def _converted(content: object, kind: type[_Saved], path: Path) -> _Saved:

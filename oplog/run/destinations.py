@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from oplog.errors import OplogError
+from oplog.gitignore import folders_that_git_reads, is_ignored
 from oplog.run.console import Console
 from oplog.run.mistaken_names import refuse_if_mistaken
 from state.json_file import kind_of, read_value
@@ -55,7 +56,7 @@ def catalog_from(settings: Mapping[str, Any] | str | os.PathLike[str], project: 
     content = _read(path)
     catalog = checked_catalog(content, os.environ)
     written, file = written_credentials(content), path.resolve()
-    if written and file.is_relative_to(project) and not _is_ignored_by_git(file):
+    if written and file.is_relative_to(project) and not is_ignored(file, folders_that_git_reads(file)):
         console.say(
             "WARNING",
             f"{path} has a credential written out ({', '.join(written)}), and no .gitignore covers the file. "
@@ -82,21 +83,3 @@ def _read(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise OplogError(f"{_INVALID}: destination.json must hold a JSON object, not {kind_of(content)}. Mend {path}.")
     return content
-
-
-def _is_ignored_by_git(file: Path) -> bool:
-    """The nearest .gitignore that has a word on it decides. The project need not be a repository yet."""
-    from pathspec import GitIgnoreSpec
-
-    for folder in file.parents:
-        if os.access(rules := folder / ".gitignore", os.R_OK) and rules.is_file():
-            lines = rules.read_text("utf-8-sig", errors="replace").splitlines()
-            try:
-                verdict = GitIgnoreSpec.from_lines(lines).check_file(file.relative_to(folder)).include
-            except ValueError:  # A pattern that makes no sense.
-                return False
-            if verdict is not None:
-                return verdict
-        if (folder / ".git").exists():
-            break
-    return False
