@@ -3,7 +3,6 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from datetime import datetime
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -189,8 +188,11 @@ def _next_run(
         origin = f"checkpoint {own[-1].parent}" if own[-1].parent else "nothing"
         return f"There has since been a rewind: the next run starts from {origin}.", None
     state = _state_after(progress.last_standing, run)
-    edited = _edited_state(log, project, run)
-    # A run's starting state is known only masked.
+    try:
+        edited = _edited_state(log, project, run)
+    except OplogError as error:
+        return f"The next run will not start, since {error}", None
+    # We have only the masked form of a run's starting state, so that form is compared too.
     is_edited = edited is not None and edited != state and mask.state(edited) != state
     steps = [f"load {counted(len(progress.waiting), 'waiting checkpoint')} from the log"] if progress.waiting else []
     steps.append("call the connector with the state below")
@@ -205,8 +207,7 @@ def _next_run(
 
 
 def _edited_state(log: Log, project: Project | None, run: RunSummary) -> State | None:
-    """What the run's state file holds, if someone has changed it and it can be read."""
-    with suppress(OplogError):
-        if project and (file := StateFile(project, run.state_file, log.id)).is_edited:
-            return file.read() or {}
+    """What the run's state file holds, if someone has changed it. Raises if it cannot be read."""
+    if project and (file := StateFile(project, run.state_file, log.id)).is_edited:
+        return file.read() or {}
     return None

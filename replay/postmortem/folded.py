@@ -9,12 +9,13 @@ from uuid import uuid4
 import duckdb
 
 from oplog import __version__
+from oplog.errors import OplogError
 from oplog.log.lines import Line
 from oplog.log.reader import Log
 from oplog.model import TableName
 from replay.choices import logged_naming
 from replay.postmortem.cache import Cache, Manifest, SchemaChange
-from replay.postmortem.pruned import out_of_reach
+from replay.postmortem.pruned import require_unpruned
 
 if TYPE_CHECKING:
     from writers.duckdb.tables import Tables
@@ -123,7 +124,8 @@ def _bring_forward(
         try:
             tables.fold(number, LoadOptions(logged_naming(log, number), is_included=is_included), after=after)
         except Undeliverable as error:
-            raise out_of_reach(log, number, error) from None
+            require_unpruned(log, number)
+            raise OplogError(f"the tables at checkpoint {number} cannot be rebuilt: {error}") from None
         tables.writer.close()
         tables.path.rename(path)
     return [

@@ -16,11 +16,11 @@ from oplog.log.lines import Line
 from oplog.log.reader import Log
 from oplog.model import DEFAULT_SCHEMA, ROW_ID, SourceTable
 from oplog.words import listed
-from replay.choices import choose_table, logged_naming, named_tables, source_tables
+from replay.choices import choose_table, logged_naming, named_tables, source_tables, tables_in
 from replay.fold.blocks import read_blocks, row_as_json
-from replay.load.reading import Undeliverable, check_whole, redeclarations_on, whole_line
+from replay.load.reading import redeclarations_on, whole_line
 from replay.postmortem.outcomes import OperationOutcome, by_outcome
-from replay.postmortem.pruned import out_of_reach
+from replay.postmortem.pruned import require_unpruned
 from replay.postmortem.row_matching import places_with_key
 from replay.postmortem.run_records import as_time
 from replay.rules.declared import IGNORED
@@ -63,8 +63,8 @@ class _Found(NamedTuple):
 
 
 @dataclass
-class RowStory:
-    """The row as the events so far leave it, to say what each one did. The tables themselves come from the fold."""
+class _RowStory:
+    """The row as it stands after the events so far. It serves only to describe them, and no table is built from it."""
 
     values: dict[str, Any] | None = None
     is_deleted: bool = False
@@ -100,21 +100,24 @@ class RowStory:
 def row_history(log: Log, table_text: str, key: Mapping[str, object], head: int) -> list[Event]:
     """The row's events on the head's line. Operations that no checkpoint applied are listed, but change nothing."""
     line = log.lines.line(head)
-    try:
-        check_whole(log, line)
-    except Undeliverable as error:
-        raise out_of_reach(log, head, error) from None
+    require_unpruned(log, head)
     names, sources = Names(logged_naming(log, head), DEFAULT_SCHEMA), source_tables(log)
     table = choose_table(table_text, sources, names)
     spellings = {source for source, name in named_tables(sources, names).items() if name == table}
     sought = _Row(spellings, {names.column(name): as_text(value) for name, value in key.items()}, names)
     declared = [declaration for _, later in redeclarations_on(log, line) for declaration in later]
-    events, story = [], RowStory()
+    events, story = [], _RowStory()
     for outcome, checkpoints in _groups_along(log, line):
         declared += [d for d in checkpoints[0].opening.declarations if d.table in spellings]
         told = story if outcome == "applied" else copy(story)
         found = sorted(_events(checkpoints, outcome, sought), key=lambda found: (bool(found.spared), found.event.seq))
         events += [event for event, spared in found if told.tell(event, spared, names)]
+    if (
+        not events
+        and not any(d.table in spellings for d in declared)
+        and not spellings & tables_in(whole_line(log, line))
+    ):
+        return []  # Only other lines have the table, so its key is not known here.
     keys = {tuple(map(names.column, d.key)) or (ROW_ID,) for d in declared if d.table in spellings} or {(ROW_ID,)}
     if not any(set(sought.key) == set(columns) for columns in keys):
         forms = {" ".join(f"{name}=VALUE" for name in columns) for columns in keys}
@@ -129,7 +132,7 @@ def _groups_along(log: Log, line: Line) -> Iterator[tuple[OperationOutcome, list
     lines = log.lines
     files = {part.span.state_file for part in line.parts} or {lines.last_state_file}
     runs = {part.span.run for part in line.parts}
-    # A run that left no checkpoint on any line belongs to the one that it began on.
+    # A run that left no checkpoint belongs to the line that it began on.
     elsewhere = {
         span.run for span in lines.spans if lines.last_standing(span) or (span.parent and span.parent not in line)
     }

@@ -11,10 +11,15 @@ def based_checkpoints(log: Log) -> list[int]:
     return sorted(line.last_change for line in summary_of(log).lines) if log.pruned_to else []
 
 
-def out_of_reach(log: Log, checkpoint: int, cause: OplogError) -> OplogError:
-    """The error for a question about tables whose operations were pruned."""
-    if based := based_checkpoints(log):
-        left = f"The base keeps the tables only at {checkpoint_list(based)}"
-    else:
-        left = "No base was kept, so look for those rows in a destination"
-    return OplogError(f"the tables at checkpoint {checkpoint} cannot be rebuilt: {cause}. {left}.")
+def require_unpruned(log: Log, checkpoint: int) -> None:
+    """Raises unless the log, with its base, has all the operations that the tables at this checkpoint are made of."""
+    from replay.load.reading import Undeliverable, check_whole  # It needs Arrow, which `status` does without.
+
+    try:
+        check_whole(log, log.lines.line(checkpoint))
+    except Undeliverable as error:
+        if based := based_checkpoints(log):
+            left = f"The base keeps the tables only at {checkpoint_list(based)}"
+        else:
+            left = "No base keeps those rows, so look for them in a destination"
+        raise OplogError(f"the tables at checkpoint {checkpoint} cannot be rebuilt: {error}. {left}.") from None

@@ -203,7 +203,7 @@ def test_a_pruned_log_says_what_is_left(tmp_path):
     assert "All its runs were pruned" in commands.ask(tmp_path, "explain", status=1)
     api.prune(project=tmp_path, base=False)
     assert "no base is kept" in commands.ask(tmp_path, "status")
-    assert "look for those rows in a destination" in commands.ask(tmp_path, "history", "t", "id=1", status=1)
+    assert "look for them in a destination" in commands.ask(tmp_path, "history", "t", "id=1", status=1)
 
 
 def test_history_takes_a_json_key_as_it_shows_it_and_shows_infinity(tmp_path):
@@ -211,6 +211,23 @@ def test_history_takes_a_json_key_as_it_shows_it_and_shows_infinity(tmp_path):
     sync(emits({"k": {"a": [1, "b c"]}, "v": float("-inf")}, tables=tables), tmp_path)
     [event] = commands.ask(tmp_path, "history", "t", 'k={"a": [1, "b c"]}', "--json")
     assert event["data"] == {"k": {"a": [1, "b c"]}, "v": "-inf"}
+
+
+def test_a_checkpoint_that_was_set_aside_is_not_taken_for_a_pruned_one(ask):
+    assert "base" not in ask("diff", 3, 4, status=1)
+
+
+def test_history_of_a_table_that_was_taken_back_is_empty(tmp_path):
+    sync(pages(1), tmp_path)
+    api.rewind(0, project=tmp_path)
+    assert api.history("t", {"id": 1}, project=tmp_path) == []
+
+
+def test_explain_says_that_a_broken_state_file_stops_the_next_run(tmp_path):
+    sync(pages(1), tmp_path)
+    (tmp_path / "files/state.json").write_text("{oops")
+    told = api.explain(project=tmp_path)
+    assert "will not start" in told.next_run and "not valid JSON" in told.next_run and told.next_state is None
 
 
 def test_json_keeps_columns_that_share_a_name(ask):
