@@ -1,4 +1,4 @@
-"""Values as JSON, and differences between tables or states as text, for every front door."""
+"""Values as JSON, and differences between tables or states as text, for commands and recordings."""
 
 import json
 import math
@@ -57,7 +57,7 @@ def difference_lines(tables: Iterable[Any]) -> Iterator[str]:
 
 
 def state_change_text(before: State, after: State, characters_max: int = 160) -> str:
-    """For two masked states that are known to differ."""
+    """The states are masked, and are known to differ. If they look alike, it was a secret that changed."""
     text = ", ".join(islice(_state_changes("", before, after), characters_max))
     return shortened(text, characters_max) or "a secret changed"
 

@@ -55,7 +55,7 @@ class Lock:
             self._descriptor = None
 
     def is_taken(self) -> bool:
-        """Tries the lock for an instant, which is why those who want to keep it wait a little."""
+        """This takes the lock for an instant, so a caller of `acquire` should be ready to wait a little."""
         if not self._path.exists():
             return False
         free = self.acquire(0)

@@ -76,5 +76,5 @@ class Project:
         return [path for path in paths if self.files.resolve() in path.resolve().parents]
 
     def shorten(self, path: str) -> str:
-        """The path from the project if it is inside, so that it still holds when the project is moved."""
+        """Makes a path inside the project relative to it, so that it is still right after the project is moved."""
         return Path(path).relative_to(self.folder).as_posix() if Path(path).is_relative_to(self.folder) else path

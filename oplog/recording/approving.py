@@ -19,7 +19,7 @@ EARLY_SECONDS = 2
 
 
 class Outcome:
-    """What a run has left on the stage, in brief, to compare with what the next leaves."""
+    """A run's state, and checksums of its tables and uploads, to compare with those of the next run."""
 
     def __init__(self, stage: Stage, state: State) -> None:
         self.state = state
@@ -29,7 +29,7 @@ class Outcome:
 
 
 def write_approved(
-    folder: Path, stage: Stage, manifest: Manifest, early: Outcome, last: Outcome, secrets: Secrets
+    folder: Path, stage: Stage, manifest: Manifest, *, early: Outcome, last: Outcome, secrets: Secrets
 ) -> Approved:
     """Saves the tables that are on the stage, which are those of `last`."""
     approved = Approved(secrets.replaced_in_value(last.state), {}, {})

@@ -120,13 +120,11 @@ def play(
     secrets: Secrets | None = None,
 ) -> tuple[Result, int]:
     """Replays from the start. Also returns how many recorded answers were not asked for."""
-    with (
-        stage.new_source(quiet) as own,
-        replaying(own, recording, manifest, early_seconds=early_seconds, learned=learned, secrets=secrets) as (
-            source,
-            player,
-        ),
-    ):
+    with ExitStack() as stack:
+        own = stack.enter_context(stage.new_source(quiet))
+        source, player = stack.enter_context(
+            replaying(own, recording, manifest, early_seconds=early_seconds, learned=learned, secrets=secrets)
+        )
         stage.clear()
         configuration = with_usable_keys(manifest.configuration)
         return stage.sync(source, configuration, manifest.state, manifest.naming, quiet=quiet), player.unasked

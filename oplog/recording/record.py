@@ -135,7 +135,7 @@ def _prove(stage: Stage, draft: Recording, manifest: Manifest, secrets: Secrets,
 
     early, last = replayed(EARLY_SECONDS), replayed(0)
     draft.approved_folder.mkdir()
-    approved = write_approved(draft.approved_folder, stage, manifest, early, last, secrets)
+    approved = write_approved(draft.approved_folder, stage, manifest, early=early, last=last, secrets=secrets)
     recorded.not_compared = not_compared(approved)
     if unchecked := [name for name, table in approved.tables.items() if table.is_wholly_varying]:
         recorded.warnings.append(

@@ -112,7 +112,7 @@ def replay(
         secrets.find_in_value(result.state)
         secrets.find_in_the_environment()
         with draft_of(recording.approved_folder, stage.folder) as draft:
-            approved = write_approved(draft, stage, manifest, early or last, last, secrets)
+            approved = write_approved(draft, stage, manifest, early=early or last, last=last, secrets=secrets)
             replace(recording.approved_folder, draft)
         replayed.is_newly_approved = True
     assert approved
@@ -123,9 +123,10 @@ def replay(
 def not_compared(approved: Approved) -> list[str]:
     names = []
     for name, table in approved.tables.items():
-        names += (
-            [f"all rows of {name}"] if table.is_wholly_varying else [f"{name}.{column}" for column in table.varying]
-        )
+        if table.is_wholly_varying:
+            names.append(f"all rows of {name}")
+        else:
+            names += [f"{name}.{column}" for column in table.varying]
     names += [f"the files of {name}" for name, digests in approved.uploads.items() if digests is None]
     return names + [f"state {path}" for path in approved.varying_state]
 
@@ -139,15 +140,11 @@ def _configure(manifest: Manifest, configuration: dict[str, str], stage: Stage) 
 
 
 def _state_changes(approved: Approved, result: Result, slack_seconds: float) -> Iterator[StateChange]:
-    old, new, texts = (
-        flattened(approved.state, as_json=True),
-        flattened(result.state, as_json=True),
-        flattened(result.state),
-    )
+    old, new = flattened(approved.state, as_json=True), flattened(result.state, as_json=True)
+    texts = flattened(result.state)
     shown = flattened(result.mask.state(result.state), as_json=True)
     for path in old | new:
         pattern = approved.varying_state.get(path)
-        if old.get(path) != new.get(path) and not (
-            pattern and path in new and varying.fits(pattern, texts[path], slack_seconds)
-        ):
+        is_expected_to_vary = pattern and path in new and varying.fits(pattern, texts[path], slack_seconds)
+        if old.get(path) != new.get(path) and not is_expected_to_vary:
             yield StateChange(path, old.get(path), shown.get(path))

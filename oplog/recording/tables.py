@@ -140,7 +140,7 @@ class ResultTables:
         def compared(memory_limit: str) -> TableDifference:
             found = TableDifference(name, difference.schema_changes)
             with closing(Workspace(self._scratch, memory_limit)) as workspace:
-                compare_rows(workspace, found, shape, spools[0], spools[1], _ROWS_LISTED_MAX)
+                compare_rows(workspace, found, shape, before=spools[0], after=spools[1], limit=_ROWS_LISTED_MAX)
             return found
 
         try:

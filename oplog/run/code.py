@@ -28,7 +28,7 @@ def code_in(folder: Path) -> Code:
     """Whatever cannot be found out is left empty. It never fails a run."""
     hashed, names = hashlib.blake2b(digest_size=8), sorted(islice(_python_files(folder), _FILES_MAX))
     for name in names:
-        # Line ends are left out of it, so that one commit has one hash on every system.
+        # Line ends are made alike, so that one commit has one hash on every system.
         data = (_read(folder / name) or b"").replace(b"\r\n", b"\n")
         hashed.update(b"%b\0%d\0%b" % (os.fsencode(name), len(data), data))
     files_hash = hashed.hexdigest() if names else ""

@@ -75,7 +75,7 @@ class Stop:
 
     @contextmanager
     def watching(self, sink: "Sink | None") -> Iterator[None]:
-        """Around a call of the source. Whatever the source makes of the stop, the stop is what comes out."""
+        """Wraps a call of the source. If the stop happens, it is raised, even if the source catches or replaces it."""
         self._sink = sink
         try:
             with _threads_ending_quietly(), _interrupting_waits(self._happened, self.check):
@@ -197,7 +197,7 @@ class _Unwinding:
         self._interruptions = 0
 
     def insist(self, frame: FrameType) -> None:
-        """The first interruption lets the source clean up in peace."""
+        """Does nothing at the first interruption, so that a source which is only cleaning up can finish."""
         self._interruptions += 1
         if self._interruptions == 1:
             return

@@ -12,7 +12,7 @@ from oplog.run.console import Console
 from oplog.run.isolation import our_packages
 from oplog.sdk.project import import_connector
 
-# What these modules fetched while they were imported came from a recording, so they are not fit for a real sync.
+# A recording answered the requests that these modules made while being imported, so a real sync must import afresh.
 from_a_recording: "WeakSet[ModuleType]" = WeakSet()
 
 

@@ -40,7 +40,7 @@ class CallWatcher:
         return refused if any(cause is error for cause in _causes(ended_by)) else None
 
     def findings(self, ended_by: BaseException | None, of_the_loader: list[Finding]) -> list[Finding]:
-        """All of the run's. Call it once, when the run has ended."""
+        """These findings together with the loader's. Call it once, when the run has ended."""
         if not self.fatal_refusal(ended_by):
             self._count_last_refusal()
         if self._state and self._is_stuck():

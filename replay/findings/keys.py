@@ -9,7 +9,7 @@ from writers.spool import Spool
 
 
 def conflicting_upserts(workspace: Workspace, staged: Staging) -> Iterator[tuple[str, int, str]]:
-    """The kind, a count of keys, and one of them."""
+    """Keys that one checkpoint upserted with different values: the kind of finding, their count, and an example."""
     values = ", ".join(staged.column(name) for name in staged.shape.columns if name not in (SYNCED, DELETED))
     query = f"""
         select count(*), min(example) from (
@@ -23,7 +23,7 @@ def conflicting_upserts(workspace: Workspace, staged: Staging) -> Iterator[tuple
 
 
 def unmatched_patches(workspace: Workspace, staged: Staging, stored: Spool) -> Iterator[tuple[str, int, str]]:
-    """For updates and for deletes: the kind, how many came when their row did not exist, and the first one's key."""
+    """Updates and deletes whose row did not exist: each kind of finding, its count, and the first one's key."""
     key = ", ".join(staged.key)
     as_key = ", ".join(f"c{place} as {column}" for place, column in enumerate(staged.key))
     query = f"""

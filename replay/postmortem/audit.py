@@ -96,7 +96,7 @@ def _compare(workspace: Workspace, writer: Writer, table: TableName, shape: Shap
     else:
         in_order = (batch.select(list(shape.columns)) for batch in writer.read(table))
         rows = Spool(shape.arrow_schema, workspace.scratch, in_order)
-        compare_rows(workspace, difference, shape, expected, rows, _ROWS_SHOWN, is_exact=True)
+        compare_rows(workspace, difference, shape, before=expected, after=rows, limit=_ROWS_SHOWN, is_exact=True)
         if len(rows) != len(expected) + difference.added - difference.deleted:
             difference.schema_changes.append("some keys are there more than once")
     return difference

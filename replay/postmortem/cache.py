@@ -56,7 +56,7 @@ class Cache:
         self._log = log
 
     def manifests(self) -> list[tuple[Path, Manifest]]:
-        """Of the kept files that belong to this log."""
+        """The kept files that belong to this log, each with its manifest."""
         found = []
         for path in self._paths():
             with suppress(*_FAILURES):

@@ -16,7 +16,7 @@ from replay.rules.canonical import as_it_reads
 from writers.protocol import Shape
 from writers.spool import Spool
 
-# A join's memory grows with its width, and that part cannot spill.
+# A join's memory grows with its width, and DuckDB cannot move that memory to disk.
 _COLUMNS_A_JOIN = 100
 _PAIR = pa.schema([("before", pa.int64()), ("after", pa.int64())])
 
@@ -31,7 +31,7 @@ class ChangedRow(msgspec.Struct):
 
 
 class TableDifference(msgspec.Struct):
-    """The counts are whole; `rows` has the first few of each kind, by key.
+    """The counts cover all rows, while `rows` has the first few of each kind, by key.
 
     `columns` says, for each column that differs in any changed row, in how many it does.
     """
@@ -53,16 +53,18 @@ def compare_rows(
     workspace: Workspace,
     difference: TableDifference,
     shape: Shape,
+    *,
     before: Spool,
     after: Spool,
     limit: int,
-    *,
     is_exact: bool = False,
 ) -> None:
     """Fills in `difference`. Unless `is_exact`, deleted rows count as absent and `_fivetran_synced` is ignored."""
     compared = [name for name in shape.columns if name not in shape.key and (is_exact or name not in (SYNCED, DELETED))]
     examples: list[tuple[str, int | None, int | None]] = []
-    differing, difference.columns = _differing_pairs(workspace, shape, before, after, compared, is_exact)
+    differing, difference.columns = _differing_pairs(
+        workspace, shape, before, after, compared=compared, is_exact=is_exact
+    )
     for pairs in differing:
         had, has = pairs["before"].is_valid(), pairs["after"].is_valid()
         for kind, is_kind in {"added": pc.invert(had), "changed": pc.and_(had, has), "deleted": pc.invert(has)}.items():
@@ -76,11 +78,11 @@ def compare_rows(
 
 
 def _differing_pairs(
-    workspace: Workspace, shape: Shape, before: Spool, after: Spool, compared: list[str], is_exact: bool
+    workspace: Workspace, shape: Shape, before: Spool, after: Spool, *, compared: list[str], is_exact: bool
 ) -> tuple[Spool, dict[str, int]]:
-    """In key order, each such row's number in `before` and in `after`; null in the one that lacks it.
+    """Each row that differs, in key order, as its numbers in `before` and `after`. A side that lacks it has null.
 
-    With them comes the count of changed rows for each column.
+    Also returns, for each column, the number of changed rows in which it differs.
     """
     key = [f"c{place}" for place in range(1, len(shape.key) + 1)]
     key_types = [shape.arrow_schema.field(name).type for name in shape.key]

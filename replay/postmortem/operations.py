@@ -53,15 +53,15 @@ class LogOperations:
 
     def __iter__(self) -> Iterator[Operation]:
         for batch in self._rows:
-            for run, checkpoint, seq, op, table, data, outcome in zip(*batch.to_pydict().values(), strict=True):
-                yield Operation(run, checkpoint, seq, op, table, json.loads(data), outcome)
+            for row in batch.rename_columns(Operation._fields).to_pylist():
+                yield Operation(**row | {"data": json.loads(row["data"])})
 
     def to_arrow(self) -> pa.Table:
         return self._rows.to_arrow()
 
 
 def operation_batches(log: Log) -> Iterator[pa.RecordBatch]:
-    """In no order within a run; `seq` gives it. A base has no runs, so what was pruned is not among them."""
+    """The operations that have not been pruned. Within a run they come in any order, and `seq` gives the true one."""
     for run, outcome, group in by_outcome(log):
         checkpoints = list(group)
         for block in blocks_of(checkpoints):

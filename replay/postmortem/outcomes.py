@@ -38,7 +38,7 @@ class Group(NamedTuple):
 
 
 def by_outcome(log: Log, segment: int | None = None) -> Iterator[Group]:
-    """From a segment's start, or from the log's. Each group must be read before the next, or not at all."""
+    """The groups from this segment on, or else from the log's start. Read each before taking the next, or skip it."""
     outcomes, checkpoints = Outcomes(log.lines), Checkpoints(log, segment or log.first_segment, with_unfinished=True)
     for (run, outcome), group in groupby(checkpoints, lambda c: (c.opening.run, outcomes.of(c.number))):
         if run:

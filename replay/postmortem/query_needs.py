@@ -20,7 +20,7 @@ class Needs(NamedTuple):
 
 
 def needs_of(connection: sql.Connection, query: str) -> Needs:
-    """From DuckDB's own parse, which it gives only for SELECT statements."""
+    """This uses DuckDB's own parse. It gives one only for a SELECT, so any other statement needs every table."""
     [(text,)] = connection.execute(f"select json_serialize_sql({sql.literal(query)})").fetchall()
     nodes: list[dict[str, Any]] = []
     with suppress(RecursionError):
@@ -41,7 +41,11 @@ def _nodes(value: object) -> Iterator[dict[str, Any]]:
 
 
 def _tables_named(value: object, common: frozenset[str]) -> Iterator[tuple[str, str]]:
-    """Each with its schema. `common` has the names that a WITH has taken here. Its own queries may still read them."""
+    """The schema and name of each table that this part of the query reads.
+
+    `common` has the names that an enclosing WITH defines, which hide the tables of those names. They do not hide them
+    from the query that defines them.
+    """
     if isinstance(value, dict):
         if value.get("type") == "BASE_TABLE":
             schema, name = value["schema_name"].lower(), value["table_name"].lower()

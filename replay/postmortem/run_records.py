@@ -12,7 +12,7 @@ def as_time(time_us: int) -> datetime:
 
 
 def first_segment_of(log: Log, run: int) -> int:
-    """The lines lack only a run that has made nothing durable yet, and that is at the log's end."""
+    """A run has no span until it has made something durable, and until then it is in the log's last segment."""
     segment = next((span.segment for span in reversed(log.lines.spans) if span.run == run), log.end.segment)
     return max(segment, log.first_segment)
 

@@ -29,7 +29,7 @@ def compare_versions(
         pairs += [(new.shape, None, new)] if new else []
     for own_shape, before, after in pairs:
         rows = [Spool(own_shape.arrow_schema, workspace.scratch, _live(side, own_shape)) for side in (before, after)]
-        compare_rows(workspace, difference, own_shape, rows[0], rows[1], limit)
+        compare_rows(workspace, difference, own_shape, before=rows[0], after=rows[1], limit=limit)
     return difference
 
 
@@ -45,7 +45,7 @@ def _schema_changes(table: TableName, old: StoredTable | None, new: StoredTable 
 
 
 def _common_shape(workspace: Workspace, old: StoredTable, new: StoredTable) -> Shape | None:
-    """One that holds both sides' rows, under the new key or else the old. None if neither key tells all rows apart."""
+    """A shape for both sides' rows, with the new key or else the old. None if neither key tells all rows apart."""
     names = {**new.shape.columns, **old.shape.columns}
     for key in (new.shape.key, old.shape.key):
         own = (name for name in names if name != ROW_ID or name in key)
@@ -56,7 +56,7 @@ def _common_shape(workspace: Workspace, old: StoredTable, new: StoredTable) -> S
 
 
 def _common_type(column: str, is_key: bool, *sides: StoredTable) -> ColumnType:
-    """So that another type alone changes no row."""
+    """The type in which a column is compared, so that a change of type alone does not count as a changed row."""
     kinds = {side.shape.columns[column] for side in sides if column in side.shape.columns}
     if not is_key and kinds & FLOATS and any(kind.is_decimal for kind in kinds):
         return model.DOUBLE  # As text, 1.5 would differ from 1.50.

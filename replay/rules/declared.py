@@ -19,7 +19,10 @@ class DeclaredTable:
 
 
 class RunDeclarations:
-    """Worked out once for all of a run's commits. `standing` are the `logged` ones, unless later ones stand in."""
+    """A run's declarations, worked out once for all its commits.
+
+    `standing` are those in force. They are the `logged` ones, unless `replay --current-schema` has replaced some.
+    """
 
     def __init__(self, logged: Iterable[Declaration], standing: Sequence[Declaration], names: Names) -> None:
         self.logged_types = {declaration.table: declaration.columns for declaration in logged}

@@ -89,13 +89,13 @@ def are_real_times(times: pa.Array) -> bool:
 
 
 def _is_canonical(text: pa.Array, needs: Needs) -> bool:
-    """Only then can a key have a type: "1.10" and "1.1" must stay two keys. So must "0.0" and "-0.0"."""
+    """A key gets a type only if each value is written as that type writes it, so that 1.10 and 1.1 stay two keys."""
     if len(needs.types) > 1:
         return False
     (kind,) = needs.types
     typed = text.cast(arrow_type(kind))
     if kind == model.DOUBLE:
-        typed = pc.add(typed, 0.0)
+        typed = pc.add(typed, 0.0)  # This turns -0.0 into 0.0, as it is in a key, so that text does not match.
     return bool(canonical_text(typed, kind).equals(text))
 
 

@@ -26,7 +26,7 @@ _LANE_KINDS = {
 
 
 def retype(lane: Lane, declared: ColumnType | None) -> Iterator[Lane]:
-    """The values that `declared` holds without loss, as if they had passed its check; then the rest, undeclared."""
+    """Splits a lane in two: the values that `declared` holds without loss, and the rest, which stay undeclared."""
     text = lane.text()
     rest = lane._replace(values=text if lane.kind == "text" else lane.values, declared=None)
     if declared is not None:
@@ -52,7 +52,7 @@ def as_declared(lane: Lane, declared: ColumnType) -> Lane:
 
 
 def within_range(values: pa.Array, declared: ColumnType) -> pa.Array:
-    """Those of the values from `as_declared` that would not widen the type; null for the others."""
+    """Takes values from `as_declared`, and makes null of those that would widen the type."""
     if declared.is_decimal:
         whole, fraction = decimal_digits(trim_decimal_text(values))
         fits = pc.and_(

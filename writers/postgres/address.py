@@ -10,7 +10,7 @@ from oplog.errors import OplogError
 from oplog.model import DEFAULT_SCHEMA
 
 NAME_BYTES_MAX = 63
-# A password may have any character but /. Only a port that parameters follow is never taken for the start of one.
+# A password may have any character but /. Digits followed by `?name=` are a port, and not the start of a password.
 _URL = re.compile(
     r"postgres(?:ql)?://(?:(?P<user>[^:/?]*)(?::(?![0-9]+\?\w+=)(?P<password>[^/]*))?@)?"
     r"(?P<servers>[^/?@]*)(?:/(?P<dbname>[^/?@]*))?(?:\?(?P<query>.*))?",
@@ -23,7 +23,7 @@ _VARIABLES = {"host": "PGHOST", "hostaddr": "PGHOSTADDR", "port": "PGPORT", "dbn
 _NAMING = (*_VARIABLES, "service")
 _SECRET_NAME = re.compile(r"pass(?!file)|pwd|secret|token|_key$", re.IGNORECASE)
 _DEFAULT_PORT = "5432"
-# It quotes nothing of the URL, in which we could not tell the password from the rest.
+# This quotes nothing of the URL, since in a malformed one we cannot tell the password from the rest.
 _MALFORMED = (
     "the PostgreSQL URL is malformed. Write postgresql://user@host:port/database?schema=name. "
     "In a password, write / as %2F and % as %25, or leave the password out and set PGPASSWORD."
@@ -41,7 +41,7 @@ class Address(Struct, frozen=True):
 
     @property
     def label(self) -> str:
-        """With only what names the schema, so that a new password or `sslmode` does not make another destination."""
+        """It has only what names the schema, so that a new password or `sslmode` does not make another destination."""
         return self._url(self._schema_parameter)
 
     @property
@@ -55,7 +55,7 @@ class Address(Struct, frozen=True):
 
     @property
     def secrets(self) -> tuple[str, ...]:
-        """To mask a password that is also the user's or the database's name would only point it out."""
+        """A password that is also the user's or the database's name is left out, since masking would give it away."""
         passwords = (value for name, value in self.settings.items() if _SECRET_NAME.search(name))
         return tuple(password for password in passwords if password not in self.label)
 
@@ -85,7 +85,7 @@ class Address(Struct, frozen=True):
 
 
 def address_from(url: str, environment: Mapping[str, str]) -> Address:
-    """Reads a URL as libpq does, which cannot be asked: it quotes what it cannot read, password and all."""
+    """Reads a URL as libpq does. We do not use libpq for it, since its errors quote the URL with the password."""
     settings = _settings_in(url.strip())
     schema = settings.pop("schema", DEFAULT_SCHEMA)
     if not 0 < len(schema.encode()) <= NAME_BYTES_MAX or schema.startswith("pg_"):

@@ -28,7 +28,7 @@ _SQL_TYPES = {
     model.JSON: "json",
     model.BINARY: "bytea",
 }
-# `json` cannot be indexed. In a key it is text, under this name, by which we know it again.
+# `json` cannot be indexed, so a JSON key column is text. This domain tells it from other text columns.
 JSON_KEY_DOMAIN = f"{OWN_PREFIX}json_key"
 _LOGICAL_TYPES = {name: kind for kind, name in _SQL_TYPES.items()} | {"character varying": model.STRING}
 _DECIMAL = re.compile(r"numeric\(([0-9]+),([0-9]+)\)")

@@ -1,4 +1,4 @@
-"""What PostgreSQL cannot hold, and would cut short, or refuse without saying where. The server checks the rest."""
+"""Refuses what PostgreSQL would cut short, or would refuse without saying where. The server checks the rest."""
 
 import json
 
@@ -15,7 +15,7 @@ from writers.protocol import Shape, TableChange
 OWN_PREFIX = "_oplog_"
 COLUMNS_MAX = 1600
 _SYSTEM_COLUMNS = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
-# An even number of backslashes before it are only themselves.
+# NUL as JSON escapes it. Pairs of backslashes before it are escaped backslashes, and do not affect it.
 _ESCAPED_NUL = r"(^|[^\\])(\\\\)*\\u0000"
 
 
@@ -71,7 +71,7 @@ def _check_values(table: TableName, shape: Shape, batch: pa.RecordBatch) -> None
 
 
 def without_nul(keys: pa.RecordBatch) -> pa.RecordBatch:
-    """No stored row can have the other keys, so an update or delete that names one only misses."""
+    """Leaves out the keys that contain NUL. No stored row can have one, so an update or delete of it just misses."""
     for field in keys.schema:
         if field.type == pa.string():
             keys = keys.filter(pc.invert(pc.match_substring(keys[field.name], "\0")))

@@ -25,7 +25,7 @@ class _Author(msgspec.Struct, frozen=True):
 
 
 class _Note(msgspec.Struct):
-    """`table` is the name that it had then. A copy, or a table that the user has renamed, is no longer ours."""
+    """`table` is the name under which it was written. So a copy, or a table that the user has renamed, is not ours."""
 
     table: TableName
     authors: list[_Author] = []
@@ -33,7 +33,7 @@ class _Note(msgspec.Struct):
 
 
 class Positions:
-    """As of one look at the database."""
+    """Reads the database once, when it is made."""
 
     def __init__(self, session: Session, log_id: str, default_schema: str) -> None:
         self._session = session

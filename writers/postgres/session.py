@@ -35,7 +35,7 @@ _SETTINGS = """
     set local tcp_keepalives_interval = 10;
     select set_config('synchronous_commit', 'on', true) where current_setting('synchronous_commit') = 'off'
 """
-# libpq gives no code for a failure to connect. In another language these are taken for failures that may pass.
+# libpq gives no code for a failure to connect. If it speaks another language, we take them all for passing ones.
 _LASTING_REFUSAL = re.compile(
     "authentication failed|no password supplied|pg_hba.conf|does not exist|permission denied|not permitted to log in"
     "|invalid .* value|SSL was required|certificate|definition of service"

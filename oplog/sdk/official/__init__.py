@@ -1,1 +1,1 @@
-"""The official, MIT-licensed SDK as a front door: it hands us its source, in the place of its own core."""
+"""Runs the official, MIT-licensed SDK on this engine, with these modules in the place of its core."""

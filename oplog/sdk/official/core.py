@@ -30,7 +30,7 @@ class SchemaResult:
 
 
 def set_logger(logger: Callable[..., None]) -> None:
-    """Declined: our lines keep the form that they have under `oplog debug`."""
+    """The SDK's logger is not used, so that our lines look as they do under `oplog debug`."""
 
 
 def run(
@@ -42,7 +42,7 @@ def run(
     destination: dict[str, Any] | None = None,
     state_path: str | None = None,
 ) -> None:
-    # It does not say whether renaming was asked for or is just the default.
+    # The SDK does not say whether renaming was asked for or is just the default.
     renaming = "fivetran" if os.environ.get("FIVETRAN_NAMING") else None
     sync_or_exit(
         OfficialSource(source),
@@ -82,7 +82,7 @@ class OfficialSource:
 
 
 def _is_from_the_file(state: State, path: Path) -> bool:
-    """Then checkpoints that wait in the log may move it on. One from a pipe is used as it is."""
+    """A state from the file may be moved on by checkpoints that wait in the log. One from a pipe is used as it is."""
     try:
         return state == (read_object(path, "state") if path.exists() else {})
     except OplogError:
@@ -96,7 +96,7 @@ def _type_of(column: Column) -> object:
 
 @contextmanager
 def _unwrapped() -> Iterator[None]:
-    """The SDK raises its own error from the connector's, with the traceback as text. The log wants the line."""
+    """The SDK raises its own error from the connector's, with the traceback as text. We raise the connector's."""
     try:
         yield
     except RuntimeError as error:

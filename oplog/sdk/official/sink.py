@@ -33,7 +33,7 @@ class OfficialSink:
         self._sink.emit(record.type, record.table, row, record.schema, file)
 
     def file_chunk(self, upload: tuple[Any, Iterator[values.FileChunk]]) -> None:
-        """The next record's whole file; see `supply_core`."""
+        """Takes the whole file of the next record. `supply_core` makes the SDK hand it over as one piece."""
         file, chunks = upload
         self._file = FileUpload(file.path, _ChunkStream(chunks), file.expected_bytes)
 

@@ -23,7 +23,7 @@ _CHECKPOINTS_MAX = 100
 
 
 def runs_sections(timeline: Timeline, explained: int, with_values: bool) -> Iterator[Html]:
-    """Of the runs up to the one that the page explains, and of the rewinds that followed each."""
+    """They cover the runs up to the one that the page explains, and the rewinds that followed each."""
     first = max(explained - _RUNS_MAX + 1, 1)
     listing = [quiet(f"The last {_RUNS_MAX} runs, at most.")] if first > 1 else []
     stops = []
@@ -40,17 +40,19 @@ def runs_sections(timeline: Timeline, explained: int, with_values: bool) -> Iter
 
 
 def _stops(entry: RunSummary | Amendment) -> list[Stop]:
-    """None, unless it has a place on one of several lines."""
+    """The entry's stop in the drawing of lines. It has none if it left no checkpoint, or the log has only one line."""
     if isinstance(entry, Amendment):
         if not (entry.line and entry.checkpoint):
             return []
         numbers = range(entry.checkpoint, entry.checkpoint + 1)
-        return [Stop(entry.line, entry.parent, numbers, None, entry.kind, f"{entry.kind}: {amendment_text(entry)}")]
+        title = f"{entry.kind}: {amendment_text(entry)}"
+        return [Stop(entry.line, entry.parent, numbers, run=None, look=entry.kind, title=title)]
     if not (entry.line and entry.first_checkpoint and entry.last_checkpoint):
         return []
     numbers = range(entry.first_checkpoint, entry.last_checkpoint + 1)
     look = "taken-back" if entry.taken_back_from == entry.first_checkpoint else entry.outcome
-    return [Stop(entry.line, entry.parent, numbers, entry.run, look, f"run {entry.run}: {checkpoints_text(entry)}")]
+    title = f"run {entry.run}: {checkpoints_text(entry)}"
+    return [Stop(entry.line, entry.parent, numbers, run=entry.run, look=look, title=title)]
 
 
 def _amendment(amendment: Amendment) -> Html:
