@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from oplog.run.result import Result
@@ -79,6 +80,9 @@ def peak_memory_bytes() -> int:
         counters = (ctypes.c_size_t * 10)()
         ctypes.windll.psapi.GetProcessMemoryInfo(wintypes.HANDLE(-1), counters, ctypes.sizeof(counters))
         return int(counters[8 // ctypes.sizeof(ctypes.c_size_t)])
+    if sys.platform == "linux":  # There `getrusage` also counts the program that started this one.
+        with suppress(OSError, IndexError):
+            return 1024 * int(Path("/proc/self/status").read_bytes().partition(b"VmHWM:")[2].split()[0])
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

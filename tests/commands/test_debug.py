@@ -5,6 +5,7 @@ import base64
 import json
 import os
 import re
+import sys
 
 import duckdb
 import pytest
@@ -193,3 +194,11 @@ def test_reset_asks_first(tmp_path):
 
 def test_version(tmp_path):
     assert oplog(tmp_path, "--version") == f"oplog {__version__}\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands a peak on to the programs that a process starts")
+def test_the_peak_memory_is_not_that_of_the_program_that_started_the_run(tmp_path):
+    write_connector(tmp_path, 'op.upsert("t", {"id": 1})')
+    ballast = b"x" * (400 << 20)
+    megabytes = oplog(tmp_path, "debug").partition("Peak memory of the connector's process: ")[2].partition(" MB")[0]
+    assert 10 < float(megabytes) < len(ballast) >> 21
