@@ -1,6 +1,6 @@
 """The tables of an open DuckDB file: their shapes, and the SQL that reads and changes them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import pyarrow as pa
@@ -28,8 +28,9 @@ from writers.sql import identifier, literal
 
 # From this many rows, indexing the key after the insert beats indexing it row by row.
 _KEY_AFTERWARDS_ROWS_MIN = 50_000
-# Each time DuckDB empties its write-ahead log, it writes every table's last row group anew, at up to 1 MB a column.
-# So that log may grow to about as much, between DuckDB's own default and what we can spare of memory.
+# Each time DuckDB empties its write-ahead log, it writes each changed table's last row group anew, at up to 1 MB a
+# column. That is wasted on the tables that are still being written, so the log may grow to about as much as they have.
+# Once a sync has left its wide tables, the log is emptied beside it, and not after its end.
 _WAL_MEGABYTES_MIN, _WAL_MEGABYTES_MAX = 16, 256
 
 
@@ -48,7 +49,7 @@ class Tables:
         query = f"select schema_name, table_name from duckdb_tables() where database_name = '{DATABASE}'"
         self.names = frozenset(() if is_new else map(TableName._make, connection.execute(query).fetchall()))
         self._shapes: dict[TableName, Shape] = {}
-        self._written_columns: dict[TableName, int] = {}
+        self._wal_megabytes = _WAL_MEGABYTES_MIN
         self._highest_keys: dict[TableName, int | None] = {}
         self._with_small_rows: set[TableName] = set()
         self._reshaped: set[TableName] = set()
@@ -105,7 +106,13 @@ class Tables:
         self._shapes[table] = new
         if large_rows.are_large(change.rows):
             self._with_small_rows.discard(table)
-        self._size_the_wal(table, len(new.columns))
+
+    def size_the_wal(self, changes: Iterable[TableChange]) -> None:
+        columns = sum(len(change.shape.columns) for change in changes)
+        megabytes = min(max(columns, _WAL_MEGABYTES_MIN), _WAL_MEGABYTES_MAX)
+        if megabytes != self._wal_megabytes:
+            self._wal_megabytes = megabytes
+            self.connection.execute(f"set checkpoint_threshold = '{megabytes}MiB'")
 
     def after_commit(self) -> None:
         reshaped, self._reshaped = self._reshaped, set()
@@ -129,12 +136,6 @@ class Tables:
         if change.rows:
             self._delete(change)
             self._insert(change)
-
-    def _size_the_wal(self, table: TableName, columns: int) -> None:
-        if self._written_columns.get(table) != columns:
-            self._written_columns[table] = columns
-            if (megabytes := min(sum(self._written_columns.values()), _WAL_MEGABYTES_MAX)) > _WAL_MEGABYTES_MIN:
-                self.connection.execute(f"set checkpoint_threshold = '{megabytes}MiB'")
 
     def _is_past_the_end(self, change: TableChange) -> bool:
         """Whether every key is above all stored ones, as new rows' ids mostly are. Then there is nothing to delete."""

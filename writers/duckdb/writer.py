@@ -66,6 +66,7 @@ class DuckDBWriter:
                 tables.drop(table)
             for change in changes.tables:
                 tables.apply(change)
+            tables.size_the_wal(changes.tables)
             tables.connection.execute("commit")
             tables.after_commit()
         return changes.position
