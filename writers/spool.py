@@ -45,10 +45,7 @@ class Spool:
         return self._count
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        for batch in chain(self._spilled(), self._held):
-            if self.schema is not self._stored_schema:
-                batch = pa.RecordBatch.from_arrays(batch.columns[: len(self.schema)], schema=self.schema)
-            yield batch
+        return chain(map(self._narrowed, self._spilled()), self._held)
 
     def append(self, batch: pa.RecordBatch) -> None:
         if not batch.num_rows:
@@ -71,8 +68,9 @@ class Spool:
         return pa.Table.from_batches(self, self.schema)
 
     def narrow(self, schema: pa.Schema) -> "Spool":
-        """From now on gives only the leading columns, under these names. Nothing is copied."""
+        """From now on gives only the leading columns, under these names. Nothing is copied, or may be appended."""
         self.schema = schema
+        self._held = list(map(self._narrowed, self._held))
         return self
 
     def scannable(self, columns: Iterable[str] | None = None) -> pa.Table | pa.RecordBatchReader:
@@ -83,6 +81,11 @@ class Spool:
         if self._file is None:
             return pa.Table.from_batches(batches, schema)
         return pa.RecordBatchReader.from_batches(schema, batches)
+
+    def _narrowed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        if self.schema is self._stored_schema:
+            return batch
+        return pa.RecordBatch.from_arrays(batch.columns[: len(self.schema)], schema=self.schema)
 
     def _spill(self) -> None:
         if self._file is None:

@@ -6,8 +6,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from oplog.arrow import arrow_type
 from oplog.model import DELETED, SYNCED
 from replay.fold.naming import NamedBlock
+from replay.fold.survey import SYSTEM_COLUMNS
 from writers.protocol import Shape
 from writers.spool import Spool
 
@@ -38,14 +40,12 @@ class Staging:
             if is_upsert
             else pa.repeat(block.operation == "delete", count)
         )
-        arrays = []
-        for (name, kind), arrow_type in zip(self.shape.columns.items(), self.shape.arrow_schema.types, strict=True):
-            if name in (SYNCED, DELETED):
-                arrays.append(block.time_us.view(arrow_type) if name == SYNCED else deleted)
-            elif name in named.columns and named.columns[name].lanes:
-                arrays.append(named.columns[name].values(kind))
-            else:
-                arrays.append(pa.nulls(count, arrow_type))
+        values = named.values(self.shape.columns)
+        values |= {SYNCED: block.time_us.view(arrow_type(SYSTEM_COLUMNS[SYNCED])), DELETED: deleted}
+        arrays = [
+            values[name] if name in values else pa.nulls(count, arrow_type(kind))
+            for name, kind in self.shape.columns.items()
+        ]
         arrays += [block.seq, block.checkpoint]
         if not is_upsert:
             not_given = pa.repeat(False, count)
@@ -73,4 +73,4 @@ class Staging:
 
 
 def _numbered(types: list[pa.DataType]) -> pa.Schema:
-    return pa.schema([(f"c{place}", arrow_type) for place, arrow_type in enumerate(types)])
+    return pa.schema([(f"c{place}", one) for place, one in enumerate(types)])
