@@ -23,6 +23,7 @@ DUCKDB, WAREHOUSE = ("debug",), "files/warehouse.db"
 ICEBERG, LAKE = ("run", "--to", "iceberg:files/lake"), "files/lake"
 WRITERS = {"DuckDB": (DUCKDB, WAREHOUSE), "Iceberg": (ICEBERG, LAKE)}
 _QUIET = {"DO_NOT_TRACK": "1", "RUNTIME__DLTHUB_TELEMETRY": "false", "AWS_EC2_METADATA_DISABLED": "true"}
+_ROUNDS = 3
 _POLL_SECONDS = 0.05
 _POLLS_FOR_EACH_SEARCH = 10  # Finding a process's children reads all of /proc.
 
@@ -60,12 +61,12 @@ class Bench:
     def size(self, full: int, trial: int) -> int:
         return trial if self.is_trial else full
 
-    def medians(self, one_round: Callable[[], Mapping[str, Timing]], rounds: int = 3) -> dict[str, Timing]:
+    def medians(self, one_round: Callable[[], Mapping[str, Timing]]) -> dict[str, Timing]:
         """The median time and the highest peak under each name.
 
         A round measures every side once, so that a busy spell of the machine falls on all sides alike.
         """
-        results = [one_round() for _ in range(self.size(rounds, 1))]
+        results = [one_round() for _ in range(self.size(_ROUNDS, 1))]
         return {
             name: Timing(
                 statistics.median(result[name].seconds for result in results),

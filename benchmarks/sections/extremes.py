@@ -8,7 +8,13 @@ from pathlib import Path
 
 from benchmarks.checks import check_totals, check_users
 from benchmarks.figures import Figure
-from benchmarks.measure import WAREHOUSE, WRITERS, Bench, Timing, sync
+from benchmarks.measure import WAREHOUSE, WRITERS, Bench, Timing, sync, timed
+
+_GROWTHS = {
+    "tables": "{} tables",
+    "columns": "a new column at each of {} checkpoints",
+    "widening": "{} new columns, with the earlier ones in every row",
+}
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
@@ -16,7 +22,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
         yield from _documents(bench, writer)
     for writer in WRITERS:
         yield from _growth(bench, writer)
-    yield _sparse(bench)
+    yield from _sparse(bench)
 
 
 def _documents(bench: Bench, writer: str) -> Iterator[Figure]:
@@ -49,33 +55,35 @@ def _growth(bench: Bench, writer: str) -> Iterator[Figure]:
             if kind == "tables":
                 check_totals(project / place, "count(*), sum(amount)", (100 * size, size * sum(range(100)) / 4))
             else:
-                last = f"field_{size - 1}"
-                check_totals(project / place, f"sum(field_0), count({last})", (sum(range(size)), 1))
+                expected = (size if kind == "widening" else 1, size - 1)
+                check_totals(project / place, f"count(field_0), sum(field_{size - 1})", expected)
         return timings
 
-    for kind, what in {"tables": "{} tables", "columns": "a new column at each of {} checkpoints"}.items():
+    for kind, what in _GROWTHS.items():
         took = bench.medians(partial(one_round, kind))
         yield Figure(f"{what.format(10 * few)}, {writer}", took["many"], str(few), took["few"], ratio_max=13)
-    if writer == "Iceberg":
-        many_mb, few_mb = (_megabytes(bench.root / name / place) for name in ("many", "few"))
-        yield Figure(f"the disk that those {10 * few} rows take", many_mb, str(few), few_mb, unit="MB")
+        if writer == "Iceberg" and kind != "tables":
+            many_mb, few_mb = (_megabytes(bench.root / name / place) for name in ("many", "few"))
+            yield Figure(f"the disk that those {10 * few} rows take", many_mb, str(few), few_mb, unit="MB")
 
 
-def _sparse(bench: Bench) -> Figure:
+def _sparse(bench: Bench) -> Iterator[Figure]:
     rows, load_rows = bench.size(100_000, 1_000), bench.size(1_000_000, 10_000)
 
     def one_round() -> dict[str, Timing]:
         sparse = sync(project := bench.folder("sparse"), "extremes", kind="sparse", size=rows)
         values = f"list_sum([{', '.join(f'count(field_{column})' for column in range(1500))}])"
         check_totals(project / WAREHOUSE, f"count(distinct id), {values}", (rows, 29 * rows))
+        alone = timed(project, "benchmarks.peers.duckdb_insert", WAREHOUSE, "copy.db").as_printed()
+        check_totals(project / "copy.db", f"count(distinct id), {values}", (rows, 29 * rows))
         load = sync(project := bench.folder("load"), "users", kind="load", rows=load_rows)
         check_users(project / WAREHOUSE, load_rows)
-        return {"sparse": sparse.each(30 * rows), "load": load.each(8 * load_rows)}
+        return {"sparse": sparse.each(30 * rows), "alone": alone.each(30 * rows), "load": load.each(8 * load_rows)}
 
     took = bench.medians(one_round)
-    return Figure(
-        "a value, where rows give 30 of 1,500 columns", took["sparse"], "of `load`", took["load"], ratio_max=6
-    )
+    what = "a value, where rows give 30 of 1,500 columns"
+    yield Figure(what, took["sparse"], "of `load`", took["load"], ratio_max=6)
+    yield Figure(what, took["sparse"], "DuckDB alone, inserting them from Arrow", took["alone"])
 
 
 def _written_to_a_file(folder: Path, megabytes: int) -> Timing:

@@ -33,7 +33,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
         check_users(plain / WAREHOUSE, many * PAGE_ROWS)
         return timings
 
-    took = bench.medians(one_round, rounds=1)
+    took = bench.medians(one_round)
     what = f"`--replay` of {many:,} pages"
     yield Figure(what, took["many"], f"{few:,} pages", took["few"], ratio_max=13)
     yield Figure(what, took["many"], "a sync of the same rows with no HTTP", took["plain"], ratio_max=1.5)

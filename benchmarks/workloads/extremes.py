@@ -3,7 +3,8 @@
 documents  `size` values of 1 MB, with a checkpoint every 50; with "version", other values under the same keys
 truncate   truncates the table of documents
 tables     `size` declared tables, each with a page of 100 rows and a checkpoint
-columns    `size` checkpoints, each after one row that has all earlier columns and a new one
+columns    `size` checkpoints, each after one row that has its key and a new column
+widening   the same, but each row has all the earlier columns too
 sparse     `size` rows that each give 30 of 1,500 columns, with a checkpoint every 1,000
 """
 
@@ -39,6 +40,12 @@ def tables(size, version):
 
 def columns(size, version):
     for number in range(size):
+        op.upsert("users", {"id": number, f"field_{number}": number})
+        op.checkpoint({"id": number})
+
+
+def widening(size, version):
+    for number in range(size):
         op.upsert("users", {"id": number} | {f"field_{column}": number for column in range(number + 1)})
         op.checkpoint({"id": number})
 
@@ -56,7 +63,7 @@ def sparse(size, version):
             op.checkpoint({"id": i})
 
 
-KINDS = {kind.__name__: kind for kind in (documents, truncate, tables, columns, sparse)}
+KINDS = {kind.__name__: kind for kind in (documents, truncate, tables, columns, widening, sparse)}
 
 
 def schema(configuration):
