@@ -67,9 +67,16 @@ class Disk:
 
     def replace(self, path: Path, data: bytes) -> None:
         """After a crash the file holds its old bytes or these; once this returns, these."""
-        partial = path.with_name(f".{path.name}.partial")
-        self.write_new(partial, [data])
-        self.rename(partial, path)
+        self.replace_in_chunks(path, [data])
+
+    def replace_in_chunks(self, path: Path, chunks: Iterable[bytes]) -> None:
+        self.write_new(_partial(path), chunks)
+        self.rename(_partial(path), path)
+        self.sync_folder(path.parent)
+
+    def replace_with_link(self, path: Path, target: Path) -> None:
+        _partial(path).symlink_to(target)
+        self.rename(_partial(path), path)
         self.sync_folder(path.parent)
 
     def write_new(self, path: Path, chunks: Iterable[bytes]) -> None:
@@ -123,6 +130,10 @@ def of_any_length(path: Path) -> Path:
         is_on_a_share = text.startswith("\\\\")
         return Path(_LONG_PATH_PREFIX + (f"UNC{text[1:]}" if is_on_a_share else text))
     return path
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f".{path.name}.partial")
 
 
 def _when_not_held(path: Path, change: Callable[[], object]) -> None:

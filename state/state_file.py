@@ -19,6 +19,7 @@ class Note(msgspec.Struct, omit_defaults=True):
     digest: str
     at: Position | None = None
     is_replaced: bool = False  # The user put this state there; it is not the one that the checkpoint `at` left.
+    is_resync_due: bool = False  # A repair took out the start of a re-sync, so the next run has to begin it again.
 
 
 class _Notes(msgspec.Struct):
@@ -52,9 +53,9 @@ class StateFile:
     def is_empty(self) -> bool:
         return self._digest() in (_digest(None), _digest({}))
 
-    def adopt(self, at: Position | None, passed: int, *, is_replaced: bool) -> None:
+    def adopt(self, at: Position | None, passed: int, *, is_replaced: bool, is_resync_due: bool = False) -> None:
         """Takes the file as it stands, so that the checkpoints after `passed` may be written over it."""
-        self._note(Note(passed, self._digest(), at, is_replaced))
+        self._note(Note(passed, self._digest(), at, is_replaced, is_resync_due))
 
     def write(self, state: bytes) -> None:
         self._project.disk.replace(self.path.resolve(), state + b"\n")

@@ -17,7 +17,7 @@ from oplog.model import PathText
 from oplog.run.console import Console
 from oplog.run.destinations import catalog_from, destination_from
 from oplog.words import seconds_in
-from replay.upkeep import retention
+from replay.upkeep import full_disk, retention
 from replay.upkeep.repair import Repair, RepairPlan
 from replay.upkeep.retention import PrunePlan
 from state.project import Project
@@ -89,7 +89,7 @@ def prune(
         retention.Limits(before, time_us, keeps_needed=not even_if_needed, keeps_base=base),
         Project(project),
     )
-    retention.use_the_reserve(folder.log)
+    full_disk.use_the_reserve(folder.log)
     with locked_log(folder) as log:
         if before is not None and not 0 <= before <= log.ledger.position.number + 1:
             raise OplogError(f"there is no checkpoint {before}. The checkpoints are 1 to {log.ledger.position.number}.")

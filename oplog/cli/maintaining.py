@@ -73,6 +73,7 @@ def repair(project: str, yes: bool) -> None:
                 f"{name} would go back to {shortened(state)}, so that the next run fetches those rows again."
                 for name, state in plan.rewinds.items()
             ),
+            *(f"The re-sync of {name} would be lost, so its next run would be a re-sync." for name in plan.resyncs),
         ]
         output.show_lines(lines)
         if not yes:

@@ -3,9 +3,10 @@
 It opens with its `Summary`. Then come the steps of each line that it holds, each after its own frames.
 """
 
+import os
 import zlib
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 import msgspec
@@ -66,6 +67,8 @@ def saved_at(log: Log, number: int) -> Kept | None:
 
 
 def summary_of(log: Log) -> Summary:
+    if is_of_a_former_key(log):
+        return Summary()
     for _, record in _frames(log):
         return record if isinstance(record, Summary) else Summary()
     cursor = Cursor(log, log.first_segment)
@@ -98,9 +101,18 @@ def base_checkpoints(log: Log, line: int) -> Iterator[LoggedCheckpoint]:
 def open_base(log: Log) -> Segment | None:
     path = log.folder / format.base_name(log.first_segment)
     segment = Segment.open(log.disk, path, log.key)
-    if path.exists() and not (segment and segment.header.log_id == log.log_id):
-        raise LogDamaged(str(path), 0, 0, "the base's header is spoiled")
+    if os.path.lexists(path) and not (segment and segment.header.log_id == log.log_id):
+        raise LogDamaged(str(path), 0, 0, "the base's header is spoiled" if path.exists() else "the base is missing")
     return segment
+
+
+def is_of_a_former_key(log: Log) -> bool:
+    """Whether the base is sealed with a key that the log has given up, and has only states, as after `--no-base`."""
+    base = open_base(log) if log.key else None
+    if base is None or not base.has_another_key:
+        return False
+    has_steps = len(list(islice(frames_of(base), 3))) > 2  # There is always a summary, and the frame that ends it.
+    return not has_steps and log.segment(log.first_segment).header.cipher == format.CIPHER_AWAITING_A_KEY
 
 
 def frames_of(base: Segment) -> Iterator[Frame]:

@@ -16,6 +16,7 @@ WRAPPED_KEY_BYTES = 60
 END_FILE = "end"
 START_FILE = "start"
 INDEX_FILE = "index"
+SPARE_INDEX_FILE = "index.spare"
 BASE_SUFFIX = ".base"
 SEGMENT_SUFFIX = ".segment"
 

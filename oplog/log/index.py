@@ -1,6 +1,7 @@
 """The index: the log's lines, saved so that they need not be read from every segment, and so that they outlive pruning.
 
-It is never sealed. It holds numbers, times, digests, and the names of state files and destinations.
+It is never sealed. It holds numbers, times, digests, and the names of state files and destinations. What it says of
+pruned checkpoints cannot be worked out again, so each prune leaves a spare copy.
 """
 
 import zlib
@@ -24,17 +25,29 @@ class Index(msgspec.Struct):
     sequence: int
     chain: bytes
 
+    def pack(self) -> bytes:
+        packed = msgspec.msgpack.encode(self)
+        return zlib.compress(packed, 1 if len(packed) < _COMPRESS_UP_TO_BYTES else 0)
+
 
 def write_index(disk: Disk, folder: Path, index: Index) -> None:
-    packed = msgspec.msgpack.encode(index)
-    level = 1 if len(packed) < _COMPRESS_UP_TO_BYTES else 0
-    disk.replace(folder / format.INDEX_FILE, zlib.compress(packed, level))
+    disk.replace(folder / format.INDEX_FILE, index.pack())
 
 
 def read_index(disk: Disk, folder: Path, log_id: bytes) -> Index | None:
-    """None if it is missing or not sound."""
+    """The spare copy if the index is missing or not sound, and None if that is too."""
+    return _read(disk, folder / format.INDEX_FILE, log_id) or _read(disk, folder / format.SPARE_INDEX_FILE, log_id)
+
+
+def spoiled_indexes(disk: Disk, folder: Path, log_id: bytes) -> list[Path]:
+    """The copies that are there and are not sound."""
+    paths = (folder / format.INDEX_FILE, folder / format.SPARE_INDEX_FILE)
+    return [path for path in paths if path.exists() and _read(disk, path, log_id) is None]
+
+
+def _read(disk: Disk, path: Path, log_id: bytes) -> Index | None:
     try:
-        with disk.read(folder / format.INDEX_FILE) as file:
+        with disk.read(path) as file:
             index = msgspec.msgpack.decode(zlib.decompress(file.read()), type=Index)
     except (FileNotFoundError, msgspec.DecodeError, zlib.error):
         return None

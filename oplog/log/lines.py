@@ -140,6 +140,10 @@ class Line:
         return self.last_with(Flag.CHANGES_ROWS | Flag.DECLARES)
 
     @property
+    def state_files_with_rows(self) -> set[str]:
+        return {part.span.state_file for part in self.parts if part.last_with(Flag.CHANGES_ROWS)} - {""}
+
+    @property
     def midway_start(self) -> Span | None:
         """The line's first run, if it began from a state that was not empty and its rows were never fetched anew."""
         runs = [part.span for part in self.parts if part.span.kind in ("run", "unknown")]

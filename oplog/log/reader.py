@@ -16,7 +16,7 @@ from oplog.log import format
 from oplog.log.cipher import Key
 from oplog.log.format import Boundary, Kind
 from oplog.log.format_1 import Translator
-from oplog.log.index import Index, read_index, write_index
+from oplog.log.index import Index, read_index
 from oplog.log.lines import DIGEST_BYTES, Flag, Lines, Span
 from oplog.log.records import Checkpoint, Ledger, Opening, Record, decode_record
 from oplog.log.segment import Frame, Place, Segment
@@ -34,9 +34,7 @@ class Log:
         self.present = segment_numbers(folder)
         if not marks and not self.present:
             raise OplogError(f"there is no log in {folder}. Run `oplog debug` first, or name another project or log.")
-        # Without a start file nothing was pruned, and a first segment that is missing is damage.
-        oldest = min(self.present, default=1) if (folder / format.START_FILE).exists() else 1
-        self.first_segment = next((mark.segment for mark in self._marks(format.START_FILE, 0)), oldest)
+        self.first_segment = self._first_segment()
         self.log_id = marks[0].log_id if marks else b""
         self.end = max(marks) if marks else self._assume_all_is_durable()
         self.last_segment = max([self.end.segment, *self.present])
@@ -48,7 +46,7 @@ class Log:
     @property
     def size_bytes(self) -> int:
         files = [*map(self.path, segment_numbers(self.folder)), *self.folder.glob(f"*{format.BASE_SUFFIX}")]
-        return sum(path.stat().st_size for path in files)
+        return sum(path.lstat().st_size for path in files)
 
     @property
     def pruned_to(self) -> int:
@@ -98,14 +96,9 @@ class Log:
             break
         raise segment.damage(segment.start, "the segment does not open with a ledger")
 
-    def save_index(self) -> None:
-        """Only with the project locked."""
+    def index(self) -> Index:
         lines, cursor = self._history
-        write_index(
-            self.disk,
-            self.folder,
-            Index(lines, cursor.segment.header.number, cursor.place.sequence - 1, cursor.ledger.chain),
-        )
+        return Index(lines, cursor.segment.header.number, cursor.place.sequence - 1, cursor.ledger.chain)
 
     def reopened(self) -> "Log":
         """As it is now, with whatever has been appended or pruned since."""
@@ -157,6 +150,14 @@ class Log:
             if following.header.first_sequence != place.sequence:
                 raise segment.damage(place, "the file is cut short")
             segment, place = following, following.start
+
+    def _first_segment(self) -> int:
+        if not (self.folder / format.START_FILE).exists():
+            return 1  # Nothing was pruned, so a first segment that is missing is damage.
+        for mark in self._marks(format.START_FILE, 0):
+            return mark.segment
+        # A prune on a full disk empties the file. Its base is in place before the first segment goes.
+        return max([min(self.present, default=1), *_numbers(self.folder, format.BASE_SUFFIX)])
 
     def _sound_segment(self, number: int) -> Segment | None:
         segment = Segment.open(self.disk, self.path(number), self.key)
@@ -285,8 +286,12 @@ def _fit(lines: Lines, ledger: Ledger, pruned_spans: list[Span]) -> None:
 
 
 def segment_numbers(folder: Path) -> list[int]:
+    return _numbers(folder, format.SEGMENT_SUFFIX)
+
+
+def _numbers(folder: Path, suffix: str) -> list[int]:
     names = os.listdir(folder) if folder.is_dir() else []
-    stems = (name.removesuffix(format.SEGMENT_SUFFIX) for name in names if name.endswith(format.SEGMENT_SUFFIX))
+    stems = (name.removesuffix(suffix) for name in names if name.endswith(suffix))
     return sorted(int(stem) for stem in stems if stem.isdecimal())
 
 

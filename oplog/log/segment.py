@@ -94,6 +94,15 @@ class Segment:
     def is_sealed(self) -> bool:
         return self.header.cipher != format.CIPHER_NONE
 
+    @property
+    def has_another_key(self) -> bool:
+        """Whether it is sealed with another key than the user's."""
+        try:
+            self.key  # noqa: B018
+        except WrongKey:
+            return True
+        return False
+
     @cached_property
     def key(self) -> Key | None:
         if self.header.cipher in (format.CIPHER_NONE, format.CIPHER_AWAITING_A_KEY):

@@ -4,6 +4,7 @@ import msgspec
 
 from oplog.errors import LogDamaged
 from oplog.log.base import frames_of, open_base
+from oplog.log.index import spoiled_indexes
 from oplog.log.reader import Log
 
 
@@ -39,7 +40,7 @@ def check_frames(log: Log) -> Checked:
         checked.torn_tail_bytes = segment.path.stat().st_size - place.offset
     except LogDamaged as error:
         checked.damage = Damage.of(error)
-    checked.damage = checked.damage or check_base(log)
+    checked.damage = checked.damage or check_base(log) or check_index(log, checked.last_checkpoint)
     return checked
 
 
@@ -50,4 +51,10 @@ def check_base(log: Log) -> Damage | None:
                 frame.checked_bytes()
     except LogDamaged as error:
         return Damage.of(error)
+    return None
+
+
+def check_index(log: Log, last_checkpoint: int) -> Damage | None:
+    for path in spoiled_indexes(log.disk, log.folder, log.log_id):
+        return Damage.of(LogDamaged(str(path), 0, last_checkpoint, "the index is spoiled"))
     return None

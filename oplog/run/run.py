@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING
 from oplog import __version__
 from oplog.errors import LogDamaged, OplogError
 from oplog.log.appender import Appender
-from oplog.log.base import summary_of
+from oplog.log.base import is_of_a_former_key, summary_of
 from oplog.log.cipher import Key
+from oplog.log.format import base_name
 from oplog.log.reader import Log
 from oplog.log.records import Checkpoint, FindingsNoted, RunEnded, RunStarted, SetAside
 from oplog.log.segment import WrongKey
@@ -37,7 +38,9 @@ from replay.findings.calls import CallWatcher
 from replay.load.known import label_of, read_note
 from replay.load.messages import Declared, Failed, Ready, Start
 from replay.load.offers import offers_for
-from replay.upkeep.retention import Limits, keep_a_reserve, retain
+from replay.load.states import is_resync_due
+from replay.upkeep.full_disk import bring_back_what_is_parked, keep_a_reserve
+from replay.upkeep.retention import Limits, retain
 from state.project import Project
 from state.state_file import StateFile
 from writers.destinations import AnyDestination
@@ -76,10 +79,11 @@ def execute(
             if path := settings.destination.local_path:
                 project.note_made_by_a_sync(path)
             with closing(Appender(project.log, project.disk, settings.key)) as appender:
+                bring_back_what_is_parked(project.log, project.disk)
                 keep_a_reserve(project.log, project.disk)
                 first_segment = appender.segment
                 if settings.key:
-                    _warn_of_another_key(Log(project.log, project.disk, settings.key), console)
+                    _deal_with_a_former_key(Log(project.log, project.disk, settings.key), console)
                 Run(source, settings, console, appender=appender, loader=loader, result=result).sync()
             if settings.retain != "all":  # A failed run's own segments stay, for the post-mortem.
                 _retain(settings, console, Limits(segment=None if result.succeeded else first_segment))
@@ -115,6 +119,8 @@ class Run:
         self._loader = loader
         self._result = result
         self._state_file = settings.project.shorten(str(settings.state_file))
+        file = StateFile(settings.project, self._state_file, appender.log_id.hex())
+        self._is_resync = settings.resync or (settings.state is None and is_resync_due(appender.lines, file))
         self._news = LoaderNews(console)
         self._interrupts = Interrupts(console)
         self._mask = Mask(settings.configuration)
@@ -147,6 +153,8 @@ class Run:
 
     def _resume(self) -> Ready:
         settings, project = self._settings, self._settings.project
+        if self._is_resync and not settings.resync:
+            self._console.say("INFO", "beginning again the re-sync that a repair took out of the log")
         start = Start(
             project=str(project.folder),
             destination=settings.destination,
@@ -154,13 +162,13 @@ class Run:
             coalesce=settings.coalesce,
             state_file=self._state_file,
             given_state=None if settings.state is None else json.dumps(settings.state).encode(),
-            is_resync=settings.resync,
+            is_resync=self._is_resync,
             offers=offers_for(settings.destination, project, settings.to),
         )
         while isinstance(answer := self._ask(start), Failed):
             self._console.say("WARNING", f"an earlier run left a checkpoint that cannot be loaded: {answer.message}")
             self._set_aside(answer)
-        if settings.resync and answer.shared_with:
+        if self._is_resync and answer.shared_with:
             warning = (
                 f"{answer.label} has rows from {' and '.join(answer.shared_with)}. A re-sync marks every row that "
                 "it does not send again as deleted, and those too."
@@ -224,7 +232,7 @@ class Run:
             versions={"oplog": __version__, "python": platform.python_version()},
             code=self._code,
             had_tables=ready.had_tables,
-            is_resync=settings.resync,
+            is_resync=self._is_resync,
             is_state_given=settings.state is not None,
         )
         self._result.run, self._result.declared_tables = run.run, len(declarations)
@@ -356,9 +364,11 @@ def _retain(settings: RunSettings, console: Console, limits: Limits) -> None:
         console.say("WARNING", f"cannot prune the log yet: {error}")
 
 
-def _warn_of_another_key(log: Log, console: Console) -> None:
-    """A full prune lets a new key in, but what it kept stays sealed with the old one."""
+def _deal_with_a_former_key(log: Log, console: Console) -> None:
+    """A full prune lets a new key in, but its base is sealed with the old one. That goes, unless it is of some use."""
     with suppress(LogDamaged):
+        if is_of_a_former_key(log):
+            log.disk.remove(log.folder / base_name(log.first_segment))
         try:
             summary_of(log)
         except WrongKey as error:

@@ -177,7 +177,7 @@ class Resumption:
         if not self._is_held:
             self._delivery.keep_note(passed=end)
         here = self._lines.line(self._reached)
-        others = {part.span.state_file for part in here.parts if part.last_with(Flag.CHANGES_ROWS)} - {file.name, ""}
+        others = here.state_files_with_rows - {file.name}
         shared_with = [*sorted(others), *(["another log or tool"] if self._delivery.contents.mixed else [])]
         return Ready(
             state,
@@ -231,6 +231,10 @@ class Resumption:
         pending = pending_truncates(self._log, last, self._file.name)
         here, there = self._lines.line(self._reached), self._lines.line(last)
         if not (place.is_replaced or self._request.is_resync or there.without(here).changes_rows):
+            if self._lines.has_flag(last, Flag.HAS_PENDING_TRUNCATES) and saved_at(self._log, last) is None:
+                raise Undeliverable(
+                    "this sync had begun a re-sync or a deferred truncate, which went with the log's base"
+                )
             return sparing(pending, here.without(there))
         if pending and not self._request.is_resync:
             tables = listed({truncate.table or "every table" for truncate in pending})

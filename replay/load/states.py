@@ -21,11 +21,13 @@ class StatePlace(NamedTuple):
     """`number` is its checkpoint; for an empty state, where it last was; for an ambiguous one, the equal checkpoint.
 
     It `is_replaced` unless it is the state that oplog last left for its file, or one equal to that.
+    It `is_unsaved` if the user has edited the file to a state that no checkpoint has saved.
     """
 
     kind: StateKind
     number: int
     is_replaced: bool = True
+    is_unsaved: bool = False
 
 
 def last_place(log: Log, file: StateFile) -> int | None:
@@ -66,7 +68,9 @@ def place_of(log: Log, file: StateFile, given: State | None, destination_line: L
     if by_file:
         return StatePlace("ambiguous", max(by_file.values()))
     if given is None and last != 0:
-        return StatePlace("placed", last) if last else StatePlace("not in the log", note.passed if note else 0)
+        if last:
+            return StatePlace("placed", last, is_unsaved=True)
+        return StatePlace("not in the log", note.passed if note else 0)
     return StatePlace("new", 0)
 
 
@@ -101,6 +105,12 @@ def recognise_states(log: Log, project: Project) -> None:
                 digest = lines.digest_of_state(file.read() or {})
                 if number := lines.line(last).after(note.passed).last_with_state(digest):
                     file.adopt(lines.position(number), number, is_replaced=False)
+
+
+def is_resync_due(lines: Lines, file: StateFile) -> bool:
+    """Whether a repair has lost this file's re-sync, and neither a run nor the user has gone on from there since."""
+    note = file.note
+    return bool(note and note.is_resync_due and not file.is_edited and lines.head(file.name) <= note.passed)
 
 
 def pending_truncates(log: Log, number: int, state_file: str) -> list[DeferredTruncate]:

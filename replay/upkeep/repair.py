@@ -12,11 +12,11 @@ import msgspec
 from oplog.errors import LogDamaged
 from oplog.log.appender import Appender, Tip
 from oplog.log.base import summary_of
-from oplog.log.index import read_index
+from oplog.log.index import read_index, spoiled_indexes
 from oplog.log.lines import Span
 from oplog.log.reader import Cursor, Log, enter, lines_before
-from oplog.log.records import Ledger, Lost, Opening, Rewound
-from oplog.log.verification import Damage, check_base
+from oplog.log.records import Ledger, Lost, Opening, Rewound, RunStarted
+from oplog.log.verification import Damage, check_base, check_index
 from oplog.masking import Mask
 from oplog.model import Position
 from replay.load.known import known_destinations
@@ -27,7 +27,8 @@ from state.state_file import StateFile, state_files
 class RepairPlan(msgspec.Struct):
     """Checkpoints after `last_good_checkpoint`, up to `last_lost_checkpoint`, leave the log.
 
-    `rewinds` has each state file that has passed them, with the state that it goes back to.
+    `rewinds` has each state file that has passed them, with the state that it goes back to. Those in `resyncs` lose
+    the start of a re-sync, which their next runs make again.
     """
 
     damage: Damage
@@ -36,6 +37,7 @@ class RepairPlan(msgspec.Struct):
     lost_bytes: int
     rewinds: dict[str, str]
     moved_to: str
+    resyncs: list[str] = []
 
 
 @dataclass
@@ -67,8 +69,9 @@ class Repair:
         log, sound, good = self._log, self._sound, self._good
         aside = str(log.folder / "damaged" / time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()))
         if sound.damage is None:
-            damage = check_base(log)
-            return RepairPlan(damage, good, good, Path(damage.file).stat().st_size, {}, aside) if damage else None
+            if damage := check_base(log):
+                return RepairPlan(damage, good, good, Path(damage.file).lstat().st_size, {}, aside)
+            return RepairPlan(damage, good, good, 0, {}, aside) if (damage := check_index(log, good)) else None
         loaded = (destination.checkpoint for destination in known_destinations(log))
         last = max(good, self._last_passed, _last_logged(log, sound.tip), *loaded, *(span.last for span in self._lost))
         mask = Mask({})
@@ -79,14 +82,14 @@ class Repair:
             if self._is_past(f) and not f.is_empty
         }
         lost_bytes = sum(log.path(n).stat().st_size for n in log.present if n >= sound.tip.segment) - sound.end_offset
-        return RepairPlan(Damage.of(sound.damage), good, last, lost_bytes, rewinds, aside)
+        resyncs = [file.name for file in self._files if self._is_past(file) and self._loses_a_resync(file)]
+        return RepairPlan(Damage.of(sound.damage), good, last, lost_bytes, rewinds, aside, resyncs)
 
     def carry_out(self, plan: RepairPlan) -> None:
         log, sound, disk, aside = self._log, self._sound, self._log.disk, Path(plan.moved_to)
         aside.mkdir(parents=True, exist_ok=True, mode=0o700)
-        if sound.damage is None:  # Only the base is damaged, and the log does without it as if none had been kept.
-            disk.rename(Path(plan.damage.file), aside / Path(plan.damage.file).name)
-            disk.sync_folder(log.folder)
+        if sound.damage is None:
+            self._mend_beside_the_segments(aside)
             return
         markers = [self._take_back(file, plan) for file in self._files if self._is_past(file)]
         for number in reversed([number for number in log.present if number > sound.tip.segment]):
@@ -105,6 +108,16 @@ class Repair:
             appender.sync(settle=True)
             appender.save_index()
 
+    def _mend_beside_the_segments(self, aside: Path) -> None:
+        """The log does without a damaged base as if none had been kept. A spoiled index is made again."""
+        log, disk = self._log, self._log.disk
+        if damage := check_base(log):
+            disk.rename(Path(damage.file), aside / Path(damage.file).name)
+            disk.sync_folder(log.folder)
+        for path in spoiled_indexes(disk, log.folder, log.log_id):
+            shutil.copy(path, aside / path.name)
+            disk.replace(path, log.index().pack())
+
     def _is_past(self, file: StateFile) -> bool:
         note = file.note
         return note is not None and (note.at.number if note.at else note.passed) > self._good
@@ -117,28 +130,37 @@ class Repair:
         is_as_saved = span and span.state_digest_of(number) == self._lines.digest_of_state(json.loads(state))
         if file.name in plan.rewinds:
             file.write(state)
-        file.adopt(
-            self._lines.position(number), plan.last_lost_checkpoint, is_replaced=not is_as_saved or file.is_empty
-        )
+        is_replaced = not is_as_saved or (file.is_empty and state != b"{}")
+        position, is_resync_due = self._lines.position(number), file.name in plan.resyncs
+        file.adopt(position, plan.last_lost_checkpoint, is_replaced=is_replaced, is_resync_due=is_resync_due)
         naming = span.naming if span else "fivetran"
         return Rewound(parent=number, left=left, state=b"{}", state_file=file.name, destination="", naming=naming)
 
     def _way_back(self, file: StateFile) -> tuple[int, bytes]:
         """The last sound checkpoint on the file's own line, and the state to go on from. If in doubt, that is empty."""
-        assert file.note
-        number = file.note.at.number if file.note.at else file.note.passed
-        if file.note.at is None:  # Release 0.1 did not note a file's place.
-            number = max((span.last for span in self._lost if span.state_file == file.name), default=number)
-        ancestor, lost = self._walk_back(number)
+        ancestor, lost = self._walk_back(self._place_of(file))
         if ancestor is None:
             return 0, b"{}"
         first = next((span for span in reversed(lost) if span.state_file == file.name), None)
-        if first and first.starts_empty and first.first > self._good:
+        if self._loses_a_resync(file) or (first and first.starts_empty and first.first > self._good):
             return ancestor, b"{}"
         # If lost checkpoints came before the file's first lost run, the state that it began with may have passed them.
         if first and first.parent <= self._good < first.first and first.first in self._starting_states:
             return ancestor, self._starting_states[first.first]
         return ancestor, self._state_of(self._lines.line(ancestor).last_of(file.name))
+
+    def _place_of(self, file: StateFile) -> int:
+        assert file.note
+        if file.note.at:
+            return file.note.at.number
+        # Release 0.1 did not note a file's place.
+        return max((span.last for span in self._lost if span.state_file == file.name), default=file.note.passed)
+
+    def _loses_a_resync(self, file: StateFile) -> bool:
+        """One that keeps a sound checkpoint is not lost, since a plain sync resumes it from there."""
+        sound_runs = {span.run for span in self._lines.spans if span.flags}
+        _, lost = self._walk_back(self._place_of(file))
+        return any(span.is_resync and span.state_file == file.name and span.run not in sound_runs for span in lost)
 
     def _walk_back(self, number: int) -> tuple[int | None, list[Span]]:
         """A checkpoint's last sound ancestor, or None if that is not known, and the lost spans on the way to it."""
@@ -188,7 +210,8 @@ class Repair:
                 if opening and (begins or goes_on):
                     before = frame.place.checkpoints
                     parent = opening.parent if begins and has_parents else before
-                    span = Span("run", before + 1, parent, state_file=opening.state_file)
+                    span = Span("run", before + 1, parent, run=opening.run, state_file=opening.state_file)
+                    span.is_resync = isinstance(opening, RunStarted) and opening.is_resync
                     span.starts_empty = begins and opening.state == b"{}"
                     if span.starts_empty and not has_parents:  # Its destination may have skipped all before it.
                         span.parent = 0

@@ -1,17 +1,15 @@
 """Drops old segments, and keeps a base in their place."""
 
-import errno
 import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, combinations
 from pathlib import Path
 
 import msgspec
 
-from oplog.disk import Disk
 from oplog.errors import LogDamaged, OplogError, Unavailable
 from oplog.log import format
 from oplog.log.appender import Appender
@@ -20,16 +18,15 @@ from oplog.log.format import Boundary, Kind
 from oplog.log.reader import Log, segment_numbers
 from oplog.log.records import Kept
 from oplog.log.segment import WrongKey
-from oplog.words import seconds_in
+from oplog.words import seconds_in, size_text
 from replay.load.known import known_destinations
+from replay.upkeep import full_disk
 from state.project import Project
 from state.scratch import scratch_folder
 
-_COPY_BYTES = 4 << 20
 _CHEAP_BASE_BYTES = 8 << 20
 _BASE_TO_PRUNED_MAX = 8
 _GRACE_US = 7 * 86_400 * 10**6
-_RESERVE_FILE, _RESERVE_BYTES = "reserve", 32 << 10
 
 
 @dataclass(frozen=True)
@@ -101,6 +98,7 @@ def prune(log: Log, project: Project, plan: PrunePlan) -> None:
     """The new base and start are durable before anything goes, so a crash leaves only files that nobody reads."""
     for folder in plan.damaged:
         shutil.rmtree(folder)
+    full_disk.bring_back_what_is_parked(log.folder, log.disk)
     if not plan.segments and not plan.drops_base:
         return
     shutil.rmtree(project.cache, ignore_errors=True)
@@ -111,6 +109,8 @@ def prune(log: Log, project: Project, plan: PrunePlan) -> None:
         with scratch_folder() if plan.keeps_base else nullcontext() as scratch:
             _move_start(log, plan, _new_base(log, plan, scratch))
     _remove_before(log, plan.first_kept)
+    with suppress(OSError):  # The index itself is durable already.
+        log.disk.replace(log.folder / format.SPARE_INDEX_FILE, log.index().pack())
 
 
 def time_us_before(age: str) -> int:
@@ -136,19 +136,7 @@ def retain(log: Log, project: Project, wanted: str, limits: Limits) -> list[str]
     return plan.needed_by
 
 
-def keep_a_reserve(log_folder: Path, disk: Disk) -> None:
-    """A few blocks that `use_the_reserve` gives back, since even pruning has to write a little first."""
-    if not (log_folder / _RESERVE_FILE).exists():
-        with suppress(OSError), closing(disk.open(log_folder / _RESERVE_FILE)) as file:
-            file.write(0, bytes(_RESERVE_BYTES))
-
-
-def use_the_reserve(log_folder: Path) -> None:
-    if log_folder.is_dir() and shutil.disk_usage(log_folder).free < _RESERVE_BYTES:
-        (log_folder / _RESERVE_FILE).unlink(missing_ok=True)
-
-
-def _new_base(log: Log, plan: PrunePlan, scratch: Path | None) -> Callable[[], Iterable[bytes]]:
+def _new_base(log: Log, plan: PrunePlan, scratch: Path | None) -> full_disk.Content:
     """It is made whole before the log is touched. One with rows waits in `scratch`, which may be on another disk."""
     points = _still_needed(log, plan)
     summary = Summary(list(_kept(log, points)))
@@ -175,21 +163,19 @@ def _new_base(log: Log, plan: PrunePlan, scratch: Path | None) -> Callable[[], I
             "folder with "
             "more room, or prune with `--no-base`."
         ) from None
-
-    def chunks() -> Iterator[bytes]:
-        with (scratch / "base").open("rb") as file:
-            yield from iter(lambda: file.read(_COPY_BYTES), b"")
-
-    return chunks
+    return lambda: full_disk.chunks_of(scratch / "base")
 
 
 def _still_needed(log: Log, plan: PrunePlan) -> set[int]:
-    """The pruned checkpoints at which a state file or a destination is, or from which a later run descends."""
+    """The pruned checkpoints at which a state file or a destination is, or from which a later run descends.
+
+    So is one at which two state files have parted, since a rewind to it is how they come to share a destination again.
+    """
     lines, last, first_kept = log.lines, plan.last_checkpoint, plan.first_kept
-    heads = (lines.head(name) for name in {span.state_file for span in lines.spans})
-    parents = {
-        lines.line(number).up_to(last).last for number in {*heads, *(d.checkpoint for d in known_destinations(log))}
-    }
+    heads = {lines.head(name) for name in {span.state_file for span in lines.spans}}
+    forks = {a.fork_with(b) for a, b in combinations(map(lines.line, heads), 2)}
+    places = {*heads, *forks, *(destination.checkpoint for destination in known_destinations(log))}
+    parents = {lines.line(number).up_to(last).last for number in places}
     for span in lines.spans:
         if span.last > last or span.segment >= first_kept:
             parents.add(last if span.first <= last else span.parent)
@@ -205,38 +191,58 @@ def _kept(log: Log, points: set[int]) -> Iterator[Kept]:
                 yield saved
 
 
-def _move_start(log: Log, plan: PrunePlan, base: Callable[[], Iterable[bytes]]) -> None:
-    disk, start, path = log.disk, log.folder / format.START_FILE, log.folder / format.base_name(plan.first_kept)
-    partial = path.with_name(f".{path.name}.partial")
-
-    def write() -> None:
-        log.save_index()
-        disk.write_new(partial, base())
-        disk.rename(partial, path)
-        disk.replace(start, Boundary(log.log_id, plan.first_kept, 0).pack())
-
+def _move_start(log: Log, plan: PrunePlan, base: full_disk.Content) -> None:
+    disk, index = log.disk, log.index().pack()
+    files = {log.folder / format.INDEX_FILE: lambda: [index], log.folder / format.base_name(plan.first_kept): base}
+    start = Boundary(log.log_id, plan.first_kept, 0).pack()
     try:
-        write()
+        for path, content in files.items():
+            disk.replace_in_chunks(path, content())
+        disk.replace(log.folder / format.START_FILE, start)
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if not full_disk.is_full(error):
             raise
-        disk.remove(partial)
-        room_bytes = (
-            shutil.disk_usage(log.folder).free
-            + plan.size_bytes
-            + sum(old.stat().st_size for old in log.folder.glob(f"*{format.BASE_SUFFIX}"))
+        full_disk.remove_partial_files(log.folder, disk)
+        _remove_before(log, log.first_segment)  # What a prune that was cut short has left.
+        if plan.keeps_base:
+            _check_room(log, plan, sum(map(len, base())))
+        _prune_a_full_disk(log, plan, files)
+        disk.replace(log.folder / format.START_FILE, start)
+
+
+def _check_room(log: Log, plan: PrunePlan, size_bytes: int) -> None:
+    old_bytes = sum(old.lstat().st_size for old in log.folder.glob(f"*{format.BASE_SUFFIX}"))
+    if size_bytes > shutil.disk_usage(log.folder).free + plan.size_bytes + old_bytes:
+        raise OplogError(
+            f"{log.folder} has no room for a base, even once the segments are gone. Nothing was pruned. Use "
+            "`--no-base`."
         )
-        if plan.keeps_base and sum(map(len, base())) > room_bytes:
+
+
+def _prune_a_full_disk(log: Log, plan: PrunePlan, files: Mapping[Path, full_disk.Content]) -> None:
+    """Only a prune that gives up the rows may delete segments before these `files` are durable somewhere."""
+    disk, unwritten = log.disk, dict(files)
+    try:
+        for path, content in files.items():
+            full_disk.write_or_park(disk, path, content)
+            del unwritten[path]
+    except OSError:
+        if plan.keeps_base:
+            size_bytes = sum(len(chunk) for content in unwritten.values() for chunk in content())
             raise OplogError(
-                f"{log.folder} has no room for a base, even once the segments are gone. Nothing was pruned. Use "
-                "`--no-base`."
+                f"neither {log.folder} nor {full_disk.PARKING} can take the base, which has to be written before any "
+                f"segment goes. Nothing was pruned. Free {size_text(size_bytes)}, or use `--no-base`."
             ) from None
-        # On a full disk the segments have to go first. With an empty start file, the log begins at whichever is left.
-        with closing(disk.open(start)) as file:
-            file.truncate(0)
-        disk.sync_folder(log.folder)
-        _remove_before(log, plan.first_kept)
-        write()
+        disk.remove(log.folder / format.base_name(plan.first_kept))
+    # Emptying the start file takes no room, and the log then begins at its new base.
+    with closing(disk.open(log.folder / format.START_FILE)) as file:
+        file.truncate(0)
+        file.sync()
+    disk.sync_folder(log.folder)
+    _remove_before(log, plan.first_kept)
+    for path, content in unwritten.items():
+        disk.replace_in_chunks(path, content())
+    full_disk.bring_back_what_is_parked(log.folder, disk)
 
 
 def _remove_before(log: Log, first_kept: int) -> None:

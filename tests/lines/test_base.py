@@ -2,6 +2,7 @@
 
 import errno
 import io
+import itertools
 import os
 import random
 import shutil
@@ -15,6 +16,7 @@ from oplog.errors import OplogError
 from oplog.log import appender
 from oplog.log.base import base_checkpoints, summary_of
 from oplog.log.cipher import read_key
+from replay.upkeep import full_disk
 from tests.support.cli import write_connector
 from tests.support.destinations import comparable, values
 from tests.support.engine import Script, emits, open_log, pages, sync, warehouse
@@ -109,12 +111,38 @@ def test_uploads_and_a_mended_key_outlive_pruning(tmp_path):
         sync(Script(lambda sink, state: sink.checkpoint({}), []), tmp_path)
 
 
-def test_a_base_is_sealed_and_a_full_prune_lets_a_new_key_in(tmp_path, monkeypatch):
-    keys = []
+@pytest.fixture
+def keys(tmp_path, monkeypatch):
     for name in ("old", "new"):
         api.keygen(tmp_path / name)
-        keys.append(read_key(tmp_path / name))
     monkeypatch.setenv("OPLOG_KEY_FILE", str(tmp_path / "old"))
+    return [read_key(tmp_path / name) for name in ("old", "new")]
+
+
+def test_one_prune_with_no_base_changes_the_key(keys, tmp_path, monkeypatch):
+    sync(pages(2), tmp_path, key=keys[0])
+    api.prune(project=tmp_path, base=False)
+    monkeypatch.setenv("OPLOG_KEY_FILE", str(tmp_path / "new"))
+    assert api.status(project=tmp_path).last_checkpoint == 2
+    result = sync(pages(1), tmp_path, key=keys[1])
+    assert result.state == {"page": 3} and "WARNING" not in result.output
+    assert not list((tmp_path / "files/log").glob("*.base"))
+    assert api.prune(project=tmp_path).last_checkpoint == 3
+
+
+def test_a_truncate_that_went_with_the_old_key_is_not_forgotten(keys, tmp_path):
+    def half(sink, state):
+        sink.checkpoint({"page": 0})
+        raise RuntimeError
+
+    sync(pages(2), tmp_path, key=keys[0])
+    sync(Script(half), tmp_path, key=keys[0], resync=True)
+    api.prune(project=tmp_path, base=False)
+    assert "`--resync`" in sync(pages(1), tmp_path, key=keys[1]).error
+    assert sync(pages(1), tmp_path, key=keys[1], resync=True).succeeded and list(values(warehouse(tmp_path))) == [1]
+
+
+def test_a_base_is_sealed_and_a_full_prune_lets_a_new_key_in(keys, tmp_path, monkeypatch):
     sync(pages(2), tmp_path, key=keys[0])
     api.prune(project=tmp_path)
     assert len(api.sql("from t", project=tmp_path)) == 2
@@ -146,24 +174,85 @@ def test_a_damaged_base_is_found_and_repair_does_without_it(cut, tmp_path):
 def test_a_project_goes_on_if_its_index_is_lost_after_a_prune(tmp_path):
     sync(pages(2), tmp_path)
     api.prune(project=tmp_path)
-    (tmp_path / "files/log/index").unlink()
+    for name in ("index", "index.spare"):
+        (tmp_path / "files/log" / name).unlink()
     assert sync(pages(1), tmp_path).succeeded
     assert len(api.sql("from t", project=tmp_path)) == len(values(warehouse(tmp_path))) == 3
 
 
-def test_on_a_full_disk_the_segments_go_first(tmp_path):
-    for _ in range(3):
-        sync(pages(1), tmp_path)
-    write_new, first = Disk.write_new, open_log(tmp_path).path(1)
+@pytest.mark.parametrize("name", ["index", "index.spare"])
+def test_a_spoiled_index_is_found_and_costs_no_history(name, tmp_path):
+    (other := tmp_path / "b.json").write_text("{}")
+    sync(pages(2), tmp_path)
+    sync(emits({"id": 7, "v": "b"}), tmp_path, DuckDBFile(str(tmp_path / "b.db")), state_file=other)
+    api.prune(project=tmp_path)
+    (index := tmp_path / "files/log" / name).write_bytes(index.read_bytes()[:-9])
+    assert api.verify(project=tmp_path).log.damage.file == str(index)
+    assert len(api.sql("from t", project=tmp_path, state_file="files/state.json")) == 2
+    assert api.repair(project=tmp_path).rewinds == {}
+    assert api.verify(project=tmp_path).sound and sync(pages(1), tmp_path).state == {"page": 3}
 
-    def full(disk, path, chunks):
-        if first.exists() and path.parent == first.parent:
-            raise OSError(errno.ENOSPC, "No space left on device")
-        write_new(disk, path, chunks)
 
-    with patch.object(Disk, "write_new", full):
-        api.prune(project=tmp_path, before=3)
-    assert open_log(tmp_path).present == [3] and len(api.sql("from t", project=tmp_path)) == 3
+class PowerCut(BaseException):
+    pass
+
+
+@pytest.mark.skipif(os.name == "nt", reason="it has no folder to park a base in")
+class TestAFullDisk:
+    """The log's folder takes no new bytes until the first segment has gone."""
+
+    @pytest.fixture
+    def project(self, tmp_path, monkeypatch):
+        for name in ("project", "parking"):
+            (tmp_path / name).mkdir()
+        monkeypatch.setattr(full_disk, "PARKING", tmp_path / "parking")
+        for _ in range(3):
+            sync(pages(1), tmp_path / "project")
+        (tmp_path / "project/files/log/index").unlink()  # A run that fills the disk cannot save it.
+        return tmp_path / "project"
+
+    def prune(self, project, *, cut_at_step=0, **options):
+        first, steps = project / "files/log/00000001.segment", itertools.count(1)
+
+        def faulty(method):
+            def step(disk, path, *others):
+                if next(steps) == cut_at_step:
+                    raise PowerCut
+                if method is write_new and first.exists() and path.parent == first.parent:
+                    raise OSError(errno.ENOSPC, "No space left on device")
+                return method(disk, path, *others)
+
+            return step
+
+        write_new = Disk.write_new
+        with patch.multiple(Disk, write_new=faulty(write_new), rename=faulty(Disk.rename), remove=faulty(Disk.remove)):
+            api.prune(project=project, before=3, **options)
+
+    def test_a_prune_keeps_its_base(self, project):
+        self.prune(project)
+        assert open_log(project).present == [3] and len(api.sql("from t", project=project)) == 3
+        assert not os.listdir(full_disk.PARKING)
+
+    @pytest.mark.slow
+    def test_a_crash_at_any_step_loses_no_row(self, project, tmp_path):
+        for step in itertools.count(1):
+            copy = shutil.copytree(project, tmp_path / str(step))
+            try:
+                self.prune(copy, cut_at_step=step)
+                break
+            except PowerCut:
+                assert len(api.sql("from t", project=copy)) == 3, step
+                assert sync(pages(1), copy).succeeded and not os.listdir(full_disk.PARKING)
+                assert api.verify(project=copy, against=copy / "files/warehouse.db").sound
+        assert step > 15
+
+    def test_with_no_room_anywhere_only_no_base_deletes_anything(self, project):
+        full_disk.PARKING.rmdir()
+        with pytest.raises(OplogError, match=r"Nothing was pruned. Free .* or use `--no-base`"):
+            self.prune(project)
+        assert len(api.sql("from t", project=project)) == 3
+        self.prune(project, base=False)
+        assert open_log(project).present == [3] and sync(pages(1), project).succeeded
 
 
 def test_a_queue_keeps_only_the_last_failed_run(tmp_path):
