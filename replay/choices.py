@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from itertools import chain
-from typing import TYPE_CHECKING
 
 from oplog.errors import OplogError, Unloadable
 from oplog.log.base import base_checkpoints, summary_of
@@ -14,9 +13,6 @@ from oplog.model import Naming, SourceTable, TableName
 from oplog.words import listed
 from replay.rules.names import Names
 
-if TYPE_CHECKING:
-    from writers.protocol import Contents
-
 
 def logged_naming(log: Log, number: int) -> Naming:
     """That of the run that made this checkpoint."""
@@ -25,11 +21,12 @@ def logged_naming(log: Log, number: int) -> Naming:
 
 
 def choose_naming(
-    contents: "Contents", asked: Naming | None, default: Naming, say: Callable[[str, str], None]
+    first: Naming | None, asked: Naming | None, default: Naming, say: Callable[[str, str], None]
 ) -> Naming:
-    if contents.naming and asked and asked != contents.naming:
-        say("WARNING", f"ignoring naming {asked!r}: this destination keeps its first naming, {contents.naming!r}")
-    return contents.naming or asked or default
+    """`first` is the naming that the destination was first filled with."""
+    if first and asked and asked != first:
+        say("WARNING", f"ignoring naming {asked!r}: this destination keeps its first naming, {first!r}")
+    return first or asked or default
 
 
 def source_tables(log: Log) -> set[SourceTable]:

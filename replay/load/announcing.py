@@ -1,17 +1,22 @@
 """Puts the decision of where a run starts into words: what follows, or why it stops and how to go on."""
 
+from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
 from msgspec.structs import replace
 
 from oplog.errors import OplogError
-from oplog.log.lines import MIDWAY, Lines
+from oplog.log.lines import MIDWAY, Line, Lines
+from oplog.log.reader import Log
 from oplog.words import checkpoint_range, listed
 from replay.load.decision import Decision
 from replay.load.delivery import Delivery
 from replay.load.messages import Say, Start
-from replay.load.offers import RESYNC
+from replay.load.offers import RESYNC, Offers
+from replay.load.reading import Undeliverable, check_whole
 from replay.load.states import StatePlace, last_equal_by_file
+
+_GOES_ON = (Decision.GO_ON, Decision.GO_ON_FROM_A_NEW_STATE, Decision.CATCH_UP, Decision.MOVE)
 
 
 class Situation(NamedTuple):
@@ -30,10 +35,13 @@ def announce(decision: Decision, situation: Situation, say: Say) -> None:
     label, name, lines = delivery.label, request.state_file, delivery.log.lines
     offers = replace(request.offers, state_file="" if name == lines.last_state_file else name)
     lacking = lines.line(place.number).without(lines.line(reached))
-    lack = f"{label} lacks {checkpoint_range(lacking.first, lacking.last)}"
+    is_unbroken = len(lacking) == lacking.last - lacking.first + 1
+    lack = f"{label} lacks {checkpoint_range(lacking.first, lacking.last)}{'' if is_unbroken else ' of this line'}"
     standing = f"is at {describe_line(lines, reached)}" if reached else "has no checkpoint"
     two_lines = f"{label} {standing}, and the state is at {describe_line(lines, place.number)}"
     until = () if place.number == lines.head(name) else ("--until", place.number)
+    if decision in _GOES_ON and not request.is_resync:
+        _warn_of_what_cannot_be_told(situation, say)
     match decision:
         case Decision.GO_ON:
             return
@@ -75,10 +83,14 @@ def announce(decision: Decision, situation: Situation, say: Say) -> None:
             span = lines.span_of(place.number)
             assert span
             equal = last_equal_by_file(lines, span.state_digest_of(place.number))
-            replay = request.offers.replay
-            copies = (
-                f"{replay('--until', number, '--move')} if it is a copy of {file}" for file, number in equal.items()
-            )
+            here = lines.line(reached)
+
+            def fill(file: str, number: int) -> str:
+                others = here.without(lines.line(number)).state_files_with_rows - {name, file}
+                loss = f" and the rows from {listed(others)} may go" if others else ""
+                return f"{request.offers.replay('--until', number, '--move')} if it is a copy of {file}{loss}"
+
+            copies = (fill(file, number) for file, number in equal.items())
             _stop(
                 f"this state was saved only for {listed(equal)}, so it may be a copy, or another account's own",
                 f"fill the destination with {', or '.join(copies)}; or else {RESYNC}",
@@ -90,22 +102,53 @@ def announce(decision: Decision, situation: Situation, say: Say) -> None:
             )
         case Decision.STOP_ANOTHER_LINE:
             here, there = lines.line(reached), lines.line(place.number)
-            move = offers.replay(*until, "--move")
-            others = {part.span.state_file for part in here.without(there).parts} - {name, ""}
-            # On a destination that they share, a move would take the other files' rows, and theirs would take these.
-            if others and (fork := here.fork_with(there)) and there.up_to(fork).last_of(name):
-                next_step = (
-                    f"keep what {listed(others)} put there by going back with {offers.rewind(fork)}, or replace that "
-                    f"with {move}"
-                )
-            else:
-                next_step = (
-                    f"check that they belong together and replace its rows with {move}, or name another state or "
-                    "destination"
-                )
-            _stop(f"{two_lines}, which is on another line", next_step)
+            _stop(
+                f"{two_lines}, which is on another line", way_off_another_line(delivery.log, here, there, name, offers)
+            )
         case Decision.STOP_UNDELIVERABLE:
             _stop(f"{two_lines}, and the log cannot take it there: {situation.refusal}", RESYNC)
+
+
+def _warn_of_what_cannot_be_told(situation: Situation, say: Say) -> None:
+    """Each of these is a proper use, and is also what a mistake looks like."""
+    request, delivery, reached, place, _ = situation
+    name, here = request.state_file, delivery.log.lines.line(reached)
+    if place.is_unsaved:
+        say(
+            "WARNING",
+            f"no checkpoint has saved the state that is now in {name}. If it came from a later copy of this project, "
+            f"the rows in between are skipped. To get them, {RESYNC}.",
+        )
+    others = here.state_files_with_rows - {name}
+    if others and place.kind in ("empty", "new") and not here.last_of(name):
+        say(
+            "WARNING",
+            f"{delivery.label} has rows from {listed(others)}, and those from {name} now join them. If they are to be "
+            "kept apart, take this run back with `oplog undo`, and give it a destination of its own.",
+        )
+
+
+def way_off_another_line(log: Log, here: Line, there: Line, name: str, offers: Offers) -> str:
+    """What to do if the destination is on the line `here`, and the state file `name` is on the line `there`.
+
+    A move is not offered if it would take the rows of a state file that shares the destination, since that file's next
+    sync would then be offered a move that takes these. Nor is it offered if the log could not bring such rows back.
+    """
+    until = () if there.last == log.lines.head(name) else ("--until", there.last)
+    move = offers.replay(*until, "--move")
+    theirs = Line([part for part in here.without(there).parts if part.span.state_file not in (name, "")])
+    if not theirs.changes_rows or log.lines.is_taken_back(theirs):
+        return f"check that they belong together and replace its rows with {move}, or name another state or destination"
+    others = listed({part.span.state_file for part in theirs.parts})
+    fork = here.fork_with(there)
+    go_back = f"keep what {others} put there by going back with {offers.rewind(fork)}, so that the next sync fetches"
+    if fork:
+        return f"{go_back} the rest again"
+    ways = ["name another state or destination"]
+    with suppress(Undeliverable):
+        check_whole(log, here)
+        ways.append(f"if {others} no longer syncs there, replace its rows with {move}, which leaves them in the log")
+    return "; or, ".join([*ways, f"if it is for both, {go_back} everything again"])
 
 
 def describe_line(lines: Lines, number: int) -> str:

@@ -22,6 +22,7 @@ from replay.load.offers import RESYNC, Offers
 from replay.load.reading import Undeliverable
 from replay.load.resuming import Resumption
 from replay.load.states import settle_states
+from replay.load.takeover import Takeover
 from state.project import Project
 from state.state_file import StateFile
 from writers.protocol import Contents, Writer
@@ -73,15 +74,18 @@ class Follower:
         log = Log(project.log, project.disk, self._key)
         self._end = log.ledger.position.number
         self._writer = request.destination.open(log.id, project.scratch, project.disk)
+        note = read_note(log, label := label_of(request.destination, log))
         try:
             contents, is_held = self._writer.contents(), False
         except Held as error:
-            note = read_note(log, label_of(request.destination, log))
             if request.is_resync or not (note and note.shown):
                 raise
             self.name_viewer(error)
             contents, is_held = Contents(note.shown, note.naming), True
-        naming = choose_naming(contents, request.naming, self._earlier_naming(log), self._say)
+        takeover = Takeover(request.destination, self._writer, contents)
+        if not (request.is_resync or (note and note.waiting(log.lines))):
+            takeover.refuse_keyless_rows(label)
+        naming = choose_naming(contents.naming or takeover.naming, request.naming, self._earlier_naming(log), self._say)
         delivery = self._deliver(log, contents, naming)
         self._ready = Resumption(request, project, delivery, self._say, is_held=is_held).prepare(self._narrate)
         if not is_held:

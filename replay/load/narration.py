@@ -34,6 +34,8 @@ class Narrator:
                     f"{column.name} of {column.table}, so the stored {column.old} was converted to {column.new}",
                 )
         if commit.checkpoints:
+            if commit.checkpoints[0].number != self._last + 1:  # Those in between are on other lines.
+                self.flush()
             self._first, self._last = self._first or commit.checkpoints[0].number, commit.number
             self._rows += commit.rows
         if time.monotonic() - self._told_at >= _SECONDS_BETWEEN_LINES:

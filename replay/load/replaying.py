@@ -17,7 +17,7 @@ from oplog.log.records import Redeclared
 from oplog.model import Declaration, Naming, TableName
 from replay.choices import choose_checkpoint, choose_naming, choose_table, logged_naming, source_tables
 from replay.load.amending import amend
-from replay.load.announcing import describe_line
+from replay.load.announcing import describe_line, way_off_another_line
 from replay.load.delivery import CURRENT_SCHEMA, Delivery
 from replay.load.known import label_of
 from replay.load.loader import LoadOptions
@@ -28,6 +28,7 @@ from replay.load.reading import Undeliverable, redeclarations_on
 from replay.load.resuming import relation_of
 from replay.load.retry import with_last_waits
 from replay.load.states import pending_at_the_end
+from replay.load.takeover import Takeover
 from replay.rules.names import Names
 from state.project import Project
 from state.scratch import scratch_folder
@@ -106,7 +107,12 @@ class Replay:
 
     def _options(self, writer: Writer) -> LoadOptions:
         settings, log = self._settings, self._log
-        naming = choose_naming(writer.contents(), settings.naming, logged_naming(log, self._target), self._say)
+        contents = writer.contents()
+        takeover = Takeover(self._destination, writer, contents)
+        takeover.refuse_keyless_rows(self._label)
+        naming = choose_naming(
+            contents.naming or takeover.naming, settings.naming, logged_naming(log, self._target), self._say
+        )
         sources = source_tables(log) if settings.tables else set()
         included = {choose_table(table, sources, Names(naming, writer.default_schema)) for table in settings.tables}
         unlogged = None if settings.redeclares else settings.declarations
@@ -190,11 +196,15 @@ class Replay:
             else ""
         )
         its_own = f"To go on along its own line, add `--state {own}`. " if own and settings.until is None else ""
-        until = () if settings.until is None else ("--until", settings.until)
+        if settings.until is None and settings.is_own:
+            name = settings.state_file or lines.last_state_file
+            way_on = f"To go on, {way_off_another_line(self._log, here, there, name, settings.offers)}."
+        else:
+            until = () if settings.until is None else ("--until", settings.until)
+            way_on = f"To replace its rows, run {settings.offers.replay(*until, '--move')}."
         raise OplogError(
             f"{label} is at {describe_line(lines, delivery.reached)}, {relation} "
-            f"{describe_line(lines, self._target)}. Nothing was changed. {its_own}"
-            f"To replace its rows, run {settings.offers.replay(*until, '--move')}."
+            f"{describe_line(lines, self._target)}. Nothing was changed. {its_own}{way_on}"
         )
 
     def _announce(self, delivery: Delivery, target: int) -> Replayed:

@@ -90,6 +90,8 @@ class Rewind:
         run = on_line[-1].span
         last = [span for span in self._lines.spans if span.state_file == self._name][-1]
         if last.kind == "run" and not self._lines.last_standing(last):
+            if not self._can_go_back_to(run.parent):
+                raise OplogError(f"run {last.run} left no checkpoint, so there is nothing to undo.")
             named = "" if self._name == self._lines.last_state_file else self._name
             offer = Offers("", project_option(self._project), named).rewind(run.parent)
             raise OplogError(
@@ -97,6 +99,15 @@ class Rewind:
                 f"which came before it, use {offer}."
             )
         return self._carry_out(run.parent, self._starting_state(run), approve)
+
+    def _can_go_back_to(self, target: int) -> bool:
+        """It cannot if the rows or the state of that checkpoint were pruned."""
+        try:
+            check_whole(self._log, self._lines.line(target))
+            self._state_at(target, self._name, Line())
+        except OplogError:
+            return False
+        return True
 
     def _carry_out(self, target: int, own: _Saved | None, approve: Callable[[RewindPlan], bool]) -> RewindPlan:
         with ExitStack() as stack:

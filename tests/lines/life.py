@@ -226,6 +226,8 @@ class Life:
             options["resync"] = is_alone  # It would mark the other account's rows as deleted.
             return is_alone
         assert commands, f"the stop offers nothing: {stop}"
+        if "name another state or destination; or, if it is for both" in stop:
+            return False
         if "a copy of" in stop:
             commands = [shlex.split(re.search(r"`oplog ([^`]+)` if it is a copy of files/state.json", stop)[1])]
         command, *words = commands[0]

@@ -8,6 +8,7 @@ import duckdb
 import pytest
 
 from oplog import api
+from oplog.errors import OplogError
 from tests.support.cli import write_connector
 from tests.support.destinations import values
 from tests.support.engine import Script, emits, killed, pages, sync, warehouse
@@ -75,6 +76,14 @@ def test_a_destination_follows_a_rewind_though_the_state_was_emptied_since(tmp_p
     assert sorted(values(second)) == [1, 2]
 
 
+def test_an_undo_offers_no_rewind_to_what_was_pruned(tmp_path):
+    for source in (pages(1), pages(1), fails_after(pages(0))):
+        sync(source, tmp_path)
+    api.prune(project=tmp_path)
+    with pytest.raises(OplogError, match=r"nothing to undo.$"):
+        api.undo(project=tmp_path)
+
+
 def test_an_undo_says_if_it_cannot_be_redone(tmp_path):
     sync(pages(1), tmp_path, retain="none")
     assert not api.undo(project=tmp_path).can_redo
@@ -87,6 +96,33 @@ def test_a_resync_is_resumed_from_the_same_state_when_that_is_given(tmp_path):
     assert sorted(values(warehouse(tmp_path))) == [1, 2]
 
 
+class TestARepairThatLosesAResync:
+    @pytest.mark.parametrize("first_lost", [1, 2], ids=["with the run before", "alone"])
+    def test_the_next_run_is_one(self, first_lost, tmp_path):
+        sync(pages(2), tmp_path)
+        sync(pages(1), tmp_path)
+        sync(fails_after(pages(1)), tmp_path, resync=True)
+        sorted((tmp_path / "files/log").glob("*.segment"))[first_lost].write_bytes(b"spoiled")
+        assert api.repair(project=tmp_path).resyncs == ["files/state.json"]
+        sync(fails_after(pages(0)), tmp_path)
+        assert sync(pages(1), tmp_path).state == {"page": 1} and list(values(warehouse(tmp_path))) == [1]
+        assert sync(pages(1), tmp_path).state == {"page": 2}
+
+    def test_one_whose_checkpoints_have_an_empty_state_is_resumed(self, tmp_path):
+        sync(pages(2), tmp_path)
+        for is_first in (True, False):
+            sync(fails_after(Script(lambda sink, state: sink.checkpoint({}))), tmp_path, resync=is_first)
+        sorted((tmp_path / "files/log").glob("*.segment"))[2].write_bytes(b"spoiled")
+        api.repair(project=tmp_path)
+        assert sync(pages(1), tmp_path).succeeded and list(values(warehouse(tmp_path))) == [1]
+
+
+def test_a_state_that_no_checkpoint_saved_is_warned_of_once(tmp_path):
+    sync(pages(1), tmp_path)
+    (tmp_path / "files/state.json").write_text('{"page": 5}')
+    assert ["rows in between are skipped" in sync(pages(1), tmp_path).output for _ in range(2)] == [True, False]
+
+
 def test_a_redeclaration_leaves_a_state_that_the_user_put_there(tmp_path):
     sync(pages(3), tmp_path)
     (tmp_path / "files/state.json").write_text("{}")
@@ -97,6 +133,36 @@ def test_a_redeclaration_leaves_a_state_that_the_user_put_there(tmp_path):
 
 
 class TestSharing:
+    def test_a_file_that_joins_a_destination_is_told_so_once(self, other, tmp_path):
+        sync(pages(1), tmp_path)
+        outputs = [sync(pages(1), tmp_path, state_file=other).output for _ in range(2)]
+        assert ["has rows from files/state.json" in output for output in outputs] == [True, False]
+
+    @pytest.mark.parametrize("is_pruned", [False, True])
+    def test_no_offer_takes_the_other_files_rows(self, is_pruned, other, tmp_path):
+        production = DuckDBFile(str(tmp_path / "prod.db"))
+        sync(pages(1), tmp_path, production)
+        sync(pages(1), tmp_path, production, state_file=other)
+        sync(pages(1), tmp_path)
+        if is_pruned:
+            assert api.prune(project=tmp_path).last_checkpoint == 3
+        with pytest.raises(OplogError) as refusal:
+            api.replay(production.path, project=tmp_path)
+        for stop in (str(refusal.value), sync(pages(1), tmp_path, production).error):
+            assert re.findall(r"`oplog (\w+ \S+)", stop) == ["rewind 1"]
+        api.rewind(1, project=tmp_path)
+        assert sync(pages(1), tmp_path, production).succeeded
+        assert sync(pages(1), tmp_path, production, state_file=other).succeeded
+        assert sorted(values(production)) == [1, 2, 101, 102]
+
+    def test_a_file_that_began_elsewhere_is_offered_a_way_to_join(self, other, tmp_path):
+        production = DuckDBFile(str(tmp_path / "prod.db"))
+        sync(pages(1), tmp_path, production, state_file=other, retain="none")
+        sync(pages(1), tmp_path)
+        assert re.findall(r"`oplog (\w+ \S+)", sync(pages(1), tmp_path, production).error) == ["rewind 0"]
+        api.rewind(0, project=tmp_path)
+        assert sync(pages(1), tmp_path, production).succeeded and sorted(values(production)) == [1, 101]
+
     @pytest.mark.parametrize("is_shared", [False, True])
     def test_a_run_that_was_undone_does_not_come_back_with_the_other_file(
         self, is_shared, other, shared_file, tmp_path
