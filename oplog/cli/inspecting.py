@@ -86,7 +86,12 @@ def log(run: int | None, messages: bool, level: str | None, as_json: bool, **set
 
 @click.command("report")
 @click.option(
-    "-o", "--output", "file", metavar="FILE", default="oplog-report.html", help="[default: oplog-report.html]"
+    "-o",
+    "--output",
+    "file",
+    metavar="FILE",
+    default="oplog-report.html",
+    help="The page to write. [default: oplog-report.html]",
 )
 @click.option("--no-values", is_flag=True, help="Leave out row values, states and error text.")
 @options.of_a_query

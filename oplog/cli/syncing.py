@@ -49,11 +49,14 @@ def _importing() -> Iterator[None]:
 @click.option("--record", metavar="NAME", help="Save the source's answers and the result in recordings/NAME/.")
 @click.option("--replay", metavar="NAME", help="Run on a recording instead of the source, and compare the result.")
 @click.option("--approve", is_flag=True, help="With --replay: accept the new result.")
-def debug(record: str | None, replay: str | None, approve: bool, **settings: Any) -> None:
+@click.option("--to", hidden=True)
+def debug(record: str | None, replay: str | None, approve: bool, to: str | None, **settings: Any) -> None:
     """Run a connector into files/warehouse.db, or record or replay its source.
 
     PROJECT is the folder that has connector.py. By default it is the current one.
     """
+    if to is not None:
+        raise click.UsageError("debug always loads files/warehouse.db. For another destination, use `oplog run --to`.")
     if record is not None and replay is not None:
         raise click.UsageError("give either --record or --replay, not both")
     if approve and replay is None:

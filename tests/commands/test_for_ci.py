@@ -8,8 +8,10 @@ from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
+from click.testing import CliRunner
 
 from oplog import api
+from oplog.cli import cli
 from oplog.run.project_settings import project_settings
 from tests.support.cli import KEYED, oplog, write_connector
 from tests.support.commands import ask
@@ -101,6 +103,10 @@ def test_quiet_json_and_findings(tmp_path):
     assert "does not know 'keyles'" in oplog(tmp_path, "debug", "--fail-on", "keyles", status=2)
     write_connector(tmp_path, "1 / 0")
     assert "ZeroDivisionError" in oplog(tmp_path, "debug", "--quiet", status=1)
+
+
+def test_debug_sends_whoever_names_a_destination_to_run():
+    assert "use `oplog run --to`" in CliRunner().invoke(cli, ["debug", "--to", "b.db"]).output
 
 
 def test_settings_cover_only_what_they_name_and_mistakes_are_told(tmp_path):
