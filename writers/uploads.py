@@ -111,7 +111,7 @@ def _is_taken_by_another_spelling(folder: Path, name: str) -> bool:
         if folder in _spellings:
             _spellings[folder][folded] = spelling
         return False
-    if not os.path.lexists(folder / name.swapcase()) or name.swapcase() == name:  # So case matters, or there is none.
+    if not os.path.lexists(folder / name.swapcase()) or name.swapcase() == name:  # Case matters here, or it has none.
         return False
     if _spellings.get(folder, {}).get(folded) == spelling:
         return False

@@ -36,7 +36,7 @@ class _Thread(threading.local):
 
     ahead_ns = 0
     skipped_seconds = 0.0
-    # It counts only once the thread has looked at the clock. Otherwise a loop that polls would run it far ahead.
+    # A sleep moves the clock only when the thread next reads it. Otherwise a loop that polls would run it far ahead.
     last_sleep_seconds = 0.0
     sleeps = 0
 
@@ -77,7 +77,7 @@ class Clock:
         return self._started_ns + self._answered_ns + thread.ahead_ns
 
     def skip(self, seconds: float) -> float:
-        """Returns how long to wait all the same."""
+        """Notes a sleep, and returns how long the thread should really wait."""
         thread = self._thread
         thread.last_sleep_seconds, thread.sleeps = max(seconds, 0), thread.sleeps + 1
         is_polling = thread.sleeps > _FREE_SLEEPS and sum(map(self._is_the_connectors, threading.enumerate())) > 1

@@ -203,7 +203,7 @@ def _standard_response(reply: Reply, method: str) -> http.client.HTTPResponse:
 
 
 def _response_from(file: Any, method: str) -> http.client.HTTPResponse:
-    """One that has read its head already."""
+    """A response whose status line and headers have been read already."""
 
     class Socket:
         def makefile(self, mode: str) -> Any:

@@ -9,7 +9,7 @@ from oplog.recording import varying
 from oplog.recording.answers import Answer, answers_in, line_of
 from oplog.recording.questions import Fields, Question
 
-# Threads ask in nearly the recorded order, so the best of several like answers is among the first that are left.
+# Threads ask in nearly the recorded order, so the best of many similar answers is among the first that are left.
 _CANDIDATES_MAX = 64
 _SHARED_PATTERNS_MAX = 8
 Names = frozenset[str]
@@ -137,7 +137,7 @@ class Learner:
 
 
 def note_patterns(answers: Path, learned: dict[int, Fields], slack_seconds: float) -> None:
-    """Writes what was learned into the file, which also rids it of what was computed from a secret.
+    """Writes the learned patterns into the file. That also removes values computed from a secret, such as signatures.
 
     One request's time or signature may have been the same by chance, so it takes the pattern of others like it.
     """

@@ -68,7 +68,7 @@ def _of(answer: Answer) -> Question:
 
 
 def _value(name: str, text: str | None) -> str:
-    """A key that is written in the connector's code is real even in a replay."""
+    """Secrets are hidden, since a key that is written in the connector's code is real even in a replay."""
     if text is None:
         return "absent"
     return "<secret>" if is_secret_name(name) or name.lower().endswith("?key") else shortened(text, 200)

@@ -174,7 +174,7 @@ class ResultTables:
         try:
             self._connection.execute(f"set memory_limit = '{_SCANNING_MEMORY}'")
             return work()
-        except (duckdb.OutOfMemoryException, OSError):  # Arrow reports a stream's error as the second.
+        except (duckdb.OutOfMemoryException, OSError):  # Arrow reports a stream's error as an OSError.
             self._connection.execute(f"set memory_limit = '{_MEMORY_LIMIT}'")
             return work()
         finally:

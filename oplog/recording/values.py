@@ -103,7 +103,7 @@ def _content_of(value: Any) -> object:
         return str(value)
     if isinstance(value, KeysView | ValuesView | ItemsView | deque):
         return list(value)
-    if isinstance(value, SimpleNamespace) or hasattr(kind, "model_dump"):  # The second is a model of pydantic's.
+    if isinstance(value, SimpleNamespace) or hasattr(kind, "model_dump"):  # Pydantic's models have `model_dump`.
         return vars(value)
     if hasattr(kind, "__attrs_attrs__"):
         return {field.name: getattr(value, field.name, None) for field in kind.__attrs_attrs__}

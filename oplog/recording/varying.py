@@ -38,7 +38,7 @@ def fits(pattern: str, text: str, slack_seconds: float) -> bool:
 
 
 def distance(pattern: str, text: str) -> float:
-    """The seconds between their times, where those are furthest apart. It is infinite if anything else differs."""
+    """The largest gap in seconds between the times in the two texts. It is infinite if anything else differs."""
     if pattern in (ANY, text):
         return 0
     if ANY in pattern and len(old := _words(pattern, like=pattern)) > 1:
@@ -52,7 +52,7 @@ def distance(pattern: str, text: str) -> float:
 
 
 def _words(text: str, like: str) -> list[str]:
-    """A slash parts the words of a path. Anywhere else it may be a digit of base64."""
+    """A slash separates the words of a path. Anywhere else it may be a digit of base64."""
     is_path = like.startswith("/") and not re.search("[+=]", like)
     return (_WORD_OF_A_PATH if is_path else _WORD).findall(text)
 

@@ -40,16 +40,16 @@ class RetypedColumn:
     new: ColumnType | None = None
     # The values that converting the stored ones, as Fivetran does, would not have given.
     recovered: Sample = field(default_factory=Sample)
-    # The values that the log lacks, and that may have been emitted otherwise than they were stored.
+    # The values that the log lacks, and whose emitted spelling may have differed from the stored one.
     lacking: Sample = field(default_factory=Sample)
     unfit: Sample = field(default_factory=Sample)
 
 
 class Draft:
-    """`is_given` says that a step of the base gives the column exactly its wanted type.
+    """Gathers a column's values under its wanted type, a batch at a time, and then settles which type it gets.
 
-    A value that does not fit it then had been overwritten, by an update that the base left out since a later one
-    overwrites it too. It becomes NULL until that one.
+    With `is_given`, a step of the base dictates the type. A value may then fail to fit, because the base left out the
+    update that had replaced it. The base does that only if a later update replaces it too, so it is NULL until then.
     """
 
     def __init__(self, column: RetypedColumn, *, is_key: bool, is_given: bool = False) -> None:
@@ -96,5 +96,5 @@ class Draft:
             column.recovered = self._all
 
     def as_type(self, values: pa.Array, kind: ColumnType) -> pa.Array:
-        """For values that `add` returned."""
+        """Converts values that `add` returned to the type that the column gets."""
         return Lane(self.name, lane_kind(self.column.wanted), values, self.column.wanted).to(kind)

@@ -32,11 +32,11 @@ _SEQS_A_RUN = 1 << 36
 
 
 class PastRun(NamedTuple):
-    """What a run has on the line. `declarations` are the `logged` ones, unless later ones stand in for them."""
+    """An earlier run of the line. `declarations` are its `logged` ones, unless a redeclaration has replaced some."""
 
     logged: Sequence[Declaration]
     declarations: Sequence[Declaration]
-    frames: Iterator[tuple[int, Frame]]  # Those of rows, each with its checkpoint's number.
+    frames: Iterator[tuple[int, Frame]]  # Its frames of rows, each with its checkpoint's number.
 
     def declared(self, table: TableName, names: Names) -> DeclaredTable | None:
         own = (declaration for declaration in self.declarations if names.table(declaration.table) == table)
@@ -64,6 +64,7 @@ class EmittedValues:
         table: TableName,
         stored: StoredTable,
         wanted: Mapping[str, ColumnType],
+        *,
         earlier_keys: set[str],
         names: Names,
         workspace: Workspace,
@@ -171,7 +172,7 @@ class EmittedValues:
 
 
 def in_step(left: Iterable[pa.RecordBatch], right: Spool) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
-    """Two series of as many rows, in pairs of batches of one length."""
+    """Pairs up two series that have the same number of rows, cutting their batches to equal lengths."""
     others, other = iter(right), pa.RecordBatch.from_pylist([], right.schema)
     for batch in left:
         while len(batch):

@@ -50,7 +50,7 @@ class Target:
 
 
 class Observer(Protocol):
-    """Looks over the fold's shoulder, to gather findings."""
+    """Is shown the rows as the fold goes through them, to gather findings."""
 
     def see_block(self, survey: Survey, shape: Shape, named: NamedBlock) -> None: ...
 
@@ -76,7 +76,7 @@ class Fold:
         self._kept: dict[TableName, list[NamedBlock]] = defaultdict(list)
 
     def changes(self) -> list[TableChange]:
-        """Raises `Unloadable` if the operations break a rule, and `ShapeChanges` as that says."""
+        """Raises `Unloadable` if the operations break a rule, and `ShapeChanges` if the group has to end sooner."""
         is_kept = len(self._group) > 1 or self._group[0].size_bytes <= KEPT_BYTES_MAX
         for table, named in self._blocks(self._group):
             self._survey(table).add(named)
@@ -96,7 +96,7 @@ class Fold:
         return [c for c in changes if c.rows or c.replaces_all or c.shape != self._surveys[c.table].stored]
 
     def _handed_over(self) -> Iterator[tuple[TableName, NamedBlock]]:
-        """The kept blocks, each let go of once it has been taken."""
+        """Yields the kept blocks and forgets each as it goes, so that its memory can be freed."""
         for table, blocks in self._kept.items():
             while blocks:
                 yield table, blocks.pop(0)
@@ -138,7 +138,7 @@ class Fold:
         shapes, numbers = {}, [checkpoint.number for checkpoint in self._group]
         for table, survey in self._surveys.items():
             has_huge = self._stored[table].has_huge_integers if table in self._stored else lambda column: False
-            # A step of the base lacks the values that were overwritten since, so it says what they made of its tables.
+            # A step of the base lacks the values that were overwritten since, so it records the shapes they led to.
             shape = Shape(*given[table]) if table in given else survey.shape(has_huge)
             if shape and shape.key and shape != survey.stored and len(numbers) > 1:
                 grouped = GroupedTable(survey, self._kept.get(table, ()), numbers, has_huge)
@@ -181,7 +181,7 @@ class Fold:
         return self._surveys[table]
 
     def _stored_shape(self, table: TableName) -> Shape | None:
-        """With the types that its columns take before the first checkpoint's values widen them."""
+        """The table's shape after any retyping, and before the first checkpoint's values widen it."""
         target, first = self._target, self._group[0]
         if (shape := target.writer.shape(table)) is None:
             return None

@@ -44,7 +44,7 @@ class GroupedTable:
         stored_types = stored.columns if stored else {}
         changed = [name for name, kind in whole.columns.items() if stored_types.get(name) != kind]
         arrivals = {name: self._arrival(name) for name in changed if name not in SYSTEM_COLUMNS}
-        # A table comes to be, or takes a new key, once the types of that key are known.
+        # A table is created, or takes a new key, once the types of that key are known.
         keyed_at = max(arrivals.get(name, self._numbers[0]) for name in whole.key)
         if survey.declared is None:
             keyed_at = max(keyed_at, min((named.block.first_checkpoint for named in self._blocks), default=0))

@@ -22,7 +22,7 @@ _PART_BYTES = 32 << 20
 
 
 def merge(workspace: Workspace, staged: Staging, stored: Spool) -> Spool:
-    """Upserts, stored rows and patches are numbered through in that order, which gives each row an address."""
+    """Upserts, stored rows and patches are numbered in one series, in that order. A row's number is its address."""
     schema, base_of = staged.shape.arrow_schema, _base_addresses(workspace, staged, stored)
     parts = _patches_by_base(workspace, staged, base_of[len(staged.upserts) + len(stored) :])
     merged, part, end = Spool(schema, workspace.scratch), next(parts, None), 0

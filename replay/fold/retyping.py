@@ -40,11 +40,11 @@ class Past(Protocol):
         """Whether every run of its line had the same declarations."""
 
     def runs_before(self, checkpoint: LoggedCheckpoint) -> Iterator[PastRun]:
-        """As far as the log still has them."""
+        """The earlier runs of its line, as far as the log still has them."""
 
 
 class Retyper:
-    """For one fold. `columns` are those that it has looked at."""
+    """Serves one fold. `columns` lists those whose type it has tried to change."""
 
     def __init__(self, past: Past, names: Names, workspace: Workspace) -> None:
         self.columns: list[RetypedColumn] = []
@@ -69,7 +69,10 @@ class Retyper:
             self._retype(stored, _drafts(stored, wanted, {*stored.shape.key, *declared.key}), history, at)
 
     def take_given_types(self, stored: StoredRows, given: Shape, at: LoggedCheckpoint) -> None:
-        """For a step of the base. A type that no widening leads to is one that fitted the column's values then."""
+        """Gives columns the types that a step of the base records, where widening would not lead to them.
+
+        Such a type was declared in a pruned run, and fitted the column's values at that time.
+        """
         keys, drafts = {*stored.shape.key, *given.key}, []
         for name, old in stored.shape.columns.items():
             new = given.columns[name]
@@ -84,7 +87,7 @@ class Retyper:
         names = [name for name, kind in types.items() if kind != model.STRING and new.columns[name] == model.STRING]
         if not names or self._past.is_of_format_1(at):
             return
-        # After a change of declarations an INT, say, may have been emitted as 1.0, and declared later.
+        # If declarations have changed, even an INT may have another spelling: emitted as 1.0, and declared later.
         is_alike = self._past.has_declared_alike(at)
         if wanted := {name: model.STRING for name in names if not (is_alike and types[name] in SPELLED_ONE_WAY)}:
             history = [] if is_alike else self._history(stored.table, at)
@@ -101,7 +104,14 @@ class Retyper:
         rows = Spool(old.arrow_schema, scratch, stored.read_all())
         wanted = {draft.name: draft.column.wanted for draft in drafts}
         earlier_keys = {name for declared in history if declared for name in declared.key}
-        finder = EmittedValues(stored.table, StoredTable(old, rows), wanted, earlier_keys, self._names, self._workspace)
+        finder = EmittedValues(
+            stored.table,
+            StoredTable(old, rows),
+            wanted,
+            earlier_keys=earlier_keys,
+            names=self._names,
+            workspace=self._workspace,
+        )
         drafted = Spool(pa.schema([(name, lane_type(lane_kind(kind))) for name, kind in wanted.items()]), scratch)
         for batch, emitted in finder.find(self._past.runs_before(at)):
             arrays = [draft.add(batch[draft.name], emitted[draft.name]) for draft in drafts]
@@ -118,7 +128,7 @@ class Retyper:
             stored.replace(shape, retyped)
 
     def _merges_keys(self, draft: Draft, rows: Spool, drafted: Spool) -> bool:
-        """As DECIMAL would make one of the keys 1.1 and 1.10."""
+        """Whether two keys would become one under the new type, as 1.1 and 1.10 would under DECIMAL."""
         if (kind := draft.fitting_type()) is None:
             return False
         schema = pa.schema([(draft.name, arrow_type(kind))])

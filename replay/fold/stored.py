@@ -13,7 +13,8 @@ from oplog.model import DELETED, SYNCED, TableName
 from oplog.words import counted
 from replay.fold.workspace import Workspace
 from replay.rules.canonical import widen
-from replay.rules.widening import EXACT_IN_DOUBLE_MAX, keeps_values
+from replay.rules.inference import has_huge_integers
+from replay.rules.widening import keeps_values
 from writers.protocol import Shape, Writer
 from writers.spool import Spool
 
@@ -66,11 +67,13 @@ class StoredRows:
         return self._retyped is not None or needs_rewrite(self.shape, new)
 
     def has_huge_integers(self, column: str) -> bool:
-        ends = (end for batch in self.read_all() for end in pc.min_max(batch[column]).as_py().values())
-        return any(abs(end or 0) > EXACT_IN_DOUBLE_MAX for end in ends)
+        return has_huge_integers(batch[column] for batch in self.read_all())
 
     def needed(self, new: Shape, patched_keys: Spool, truncation: Truncation) -> Iterator[pa.RecordBatch]:
-        """All of them for a rewrite; else those that are patched or truncated. An immediate truncate is applied."""
+        """The rows that a change needs: all for a rewrite, and otherwise those that it patches or truncates.
+
+        They come in the new shape, and are already marked as deleted if there was an immediate truncate.
+        """
 
         def is_truncated(batch: pa.RecordBatch) -> pa.Array:
             is_live = pc.invert(batch[DELETED])

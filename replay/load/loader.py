@@ -108,7 +108,15 @@ class Loader:
         options, writer = self._options, self._writer
         reshaped = [(c.table, old, c.shape) for c in changes if (old := writer.shape(c.table)) != c.shape]
         self.shown = writer.commit(
-            ChangeSet(self.shown, position, options.naming, options.replay_options, changes, dropped, self.adopted)
+            ChangeSet(
+                previous=self.shown,
+                position=position,
+                naming=options.naming,
+                replay_options=options.replay_options,
+                tables=changes,
+                dropped=dropped,
+                adopted=self.adopted,
+            )
         )
         self.adopted = frozenset()
         self.written.update(dict.fromkeys(change.table for change in changes))
@@ -116,7 +124,7 @@ class Loader:
 
     @property
     def waiting_count(self) -> int:
-        """Of those that have been read ahead."""
+        """It counts only the checkpoints that have been read ahead."""
         return len(self._waiting)
 
     @property
@@ -147,7 +155,13 @@ class Loader:
         try:
             declarations = self._declarations_for(group[0])
             target = Target(
-                self._writer, contents, self.names, options.is_included, declarations, self._past, self.is_missing
+                self._writer,
+                contents,
+                self.names,
+                is_included=options.is_included,
+                declarations=declarations,
+                past=self._past,
+                is_missing=self.is_missing,
             )
             fold = Fold(group, target, self._workspace, inspector)
             changes = fold.changes()
@@ -184,7 +198,7 @@ class Loader:
         return self._with_files_placed(list(islice(self._waiting, positions.index(position) + 1)), before, [])
 
     def _with_files_placed(self, group: list[LoggedCheckpoint], before: Position, reshaped: list[Reshaping]) -> Commit:
-        """If that fails, the next try finds the group already committed, and places them again."""
+        """Places the group's uploads. If that fails, the next try finds the group committed, and places them again."""
         shown, self.shown = self.shown, before
         for table, path, chunks in self._files(group):
             self._writer.put_file(table, path, chunks)

@@ -40,11 +40,10 @@ class ScratchTables:
         redeclarations = [*redeclarations_on(log, line), *options.redeclarations]
         options = replace(options, coalesce=True, places_files=False, redeclarations=redeclarations)
         with closing(Loader(log, self.writer, options, self.writer.contents().position, self._scratch)) as loader:
-            loader.take(
-                checkpoints_on(log, line.after(after))
-                if after
-                else checkpoints_to_fold(log, line, options, loader.names)
-            )
+            if after:
+                loader.take(checkpoints_on(log, line.after(after)))
+            else:
+                loader.take(checkpoints_to_fold(log, line, options, loader.names))
             try:
                 self.commits = [replace(commit, checkpoints=()) for commit in loader.load()]
             except Unloadable as error:

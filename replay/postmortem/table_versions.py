@@ -11,7 +11,8 @@ from replay.fold.workspace import Workspace
 from replay.load.narration import describe_reshaping
 from replay.postmortem.comparison import TableDifference, compare_rows
 from replay.rules.canonical import as_it_reads, widen
-from replay.rules.widening import EXACT_IN_DOUBLE_MAX, FLOATS, INTEGER_DIGITS, widest
+from replay.rules.inference import has_huge_integers
+from replay.rules.widening import FLOATS, INTEGER_DIGITS, widest
 from writers.protocol import Shape, StoredTable
 from writers.spool import Spool
 
@@ -60,13 +61,8 @@ def _common_type(column: str, is_key: bool, *sides: StoredTable) -> ColumnType:
     kinds = {side.shape.columns[column] for side in sides if column in side.shape.columns}
     if not is_key and kinds & FLOATS and any(kind.is_decimal for kind in kinds):
         return model.DOUBLE  # As text, 1.5 would differ from 1.50.
-
-    def has_huge_integers() -> bool:
-        batches = (batch for side in sides if side.shape.columns[column] in INTEGER_DIGITS for batch in side.rows)
-        ends = (end for batch in batches for end in pc.min_max(batch[column]).as_py().values())
-        return any(abs(end or 0) > EXACT_IN_DOUBLE_MAX for end in ends)
-
-    return widest(kinds, is_key, has_huge_integers)
+    integers = (batch[column] for side in sides if side.shape.columns[column] in INTEGER_DIGITS for batch in side.rows)
+    return widest(kinds, is_key, lambda: has_huge_integers(integers))
 
 
 def _is_a_key(workspace: Workspace, side: StoredTable, shape: Shape) -> bool:

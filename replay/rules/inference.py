@@ -1,7 +1,7 @@
 """The type of undeclared text, which Fivetran's SDK does not tell from the number or date that it spells."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -35,6 +35,12 @@ TEXT = Needs(frozenset({model.STRING}))
 def needs_of_integers(values: pa.Array, at_least: ColumnType = model.INT) -> Needs:
     low, high = pc.min_max(values).as_py().values()
     return Needs(frozenset({smallest_integer_type(low, high, at_least)}), max(-low, high) > EXACT_IN_DOUBLE_MAX)
+
+
+def has_huge_integers(columns: Iterable[pa.Array]) -> bool:
+    """Whether one of these integers is too large for a double to hold exactly."""
+    ends = (end for values in columns for end in pc.min_max(values).as_py().values())
+    return any(abs(end or 0) > EXACT_IN_DOUBLE_MAX for end in ends)
 
 
 def infer(text: pa.Array, is_key: bool) -> Needs:
