@@ -78,7 +78,7 @@ class Inspector:
         self, survey: Survey, staged: Staging, stored: Spool, repeats_keys: bool, workspace: Workspace
     ) -> None:
         for name, column in self._becoming_text.pop(survey.table, {}).items():
-            if column.value_count:
+            if column.is_a_finding:
                 self._tally.add("widened_to_text", survey.table, name, column.value_count, column.cause())
         if not survey.stored and survey.declared:
             self._new_columns.update(dict.fromkeys((survey.table, name) for name in survey.declared.columns))

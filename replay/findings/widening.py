@@ -9,6 +9,7 @@ from replay.fold.naming import NamedBlock
 from replay.fold.survey import ColumnNeeds, Survey
 from replay.rules.inference import looks_typed
 from replay.rules.lane import Lane
+from replay.rules.widening import storable
 
 _VALUE_CHARACTERS_MAX = 80
 
@@ -16,22 +17,38 @@ _VALUE_CHARACTERS_MAX = 80
 class BecomingText:
     """Follows a column that becomes STRING in this fold, block by block.
 
-    That is a finding if it had another type, or if most of its undeclared text has one.
+    That is a finding if it had or was given another type, or if most of its undeclared text has one. Neither depends on
+    the order of the rows, or on how they fall into blocks.
     """
 
     def __init__(self, survey: Survey, name: str) -> None:
-        self.value_count = 0  # It stays 0 unless there is a finding.
+        self.value_count = 0
         self._survey = survey
         self._name = name
         # What the column needed before the block in which it became text, and that block.
         self._needs = survey.needs_without_values(name)
         self._turning_block: NamedBlock | None = None
+        self._types = set(self._needs.types)
+        self._is_meant_as_text = STRING in self._types
+        self._typed_text_count = 0
+        self._text_count = 0
+
+    @property
+    def is_a_finding(self) -> bool:
+        is_mostly_typed = self._name not in self._survey.key and 2 * self._typed_text_count > self._text_count
+        return self.value_count > 0 and (len(set(map(storable, self._types))) > 1 or is_mostly_typed)
 
     def see(self, named: NamedBlock) -> None:
         survey, name = self._survey, self._name
         lanes = named.columns[name].first_lanes(survey.rows_that_typed(name, named.block))
-        if survey.mixes_types(name) or (name not in survey.key and any(map(_mostly_looks_typed, lanes))):
-            self.value_count += sum(len(lane.values) - lane.values.null_count for lane in lanes)
+        for lane in lanes:
+            self.value_count += (count := len(lane.values) - lane.values.null_count)
+            if lane.kind == "text" and not lane.declared:
+                self._types.add(STRING)
+                self._text_count += count
+                self._typed_text_count += looks_typed(lane.values).true_count
+            elif not self._is_meant_as_text:
+                self._types |= lane.needs(name in survey.key).types
         if self._turning_block is None and lanes:
             if self._is_text(needs := self._needs_with(lanes)):
                 self._turning_block = named
@@ -67,10 +84,3 @@ def _shown(named: NamedBlock, name: str, row: int) -> str:
             text = lane._replace(values=lane.values.slice(row, 1)).text()[0].as_py()
             return shortened(repr(text) if lane.kind == "text" else text, _VALUE_CHARACTERS_MAX)
     return "NULL"
-
-
-def _mostly_looks_typed(lane: Lane) -> bool:
-    if lane.kind != "text" or lane.declared:
-        return False
-    typed = looks_typed(lane.values)
-    return bool(typed.true_count > typed.false_count)

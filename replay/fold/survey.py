@@ -12,7 +12,7 @@ from replay.fold.naming import NamedBlock, first_true
 from replay.rules.declared import DeclaredTable, key_of
 from replay.rules.lane import Lane, joined
 from replay.rules.names import refuse_case_twins
-from replay.rules.widening import FLOATS, storable, widest
+from replay.rules.widening import FLOATS, widest
 from writers.protocol import Shape
 
 SYSTEM_COLUMNS = {SYNCED: model.UTC_DATETIME, DELETED: model.BOOLEAN}
@@ -133,9 +133,6 @@ class Survey:
     def rows_that_typed(self, name: str, block: Block) -> int:
         """How many of the block's first rows had a say in the column's type."""
         return block.rows_through(self._typed_at[name]) if name in self._typed_at else len(block)
-
-    def mixes_types(self, name: str) -> bool:
-        return len(set(map(storable, self._needs_of(name).types))) > 1
 
     def _needs_of(self, name: str) -> ColumnNeeds:
         if name not in self._needs:

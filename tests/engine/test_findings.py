@@ -4,7 +4,8 @@ from contextlib import suppress
 
 import pytest
 
-from tests.support.engine import Script, emits, pages, sync
+from tests.support.destinations import values
+from tests.support.engine import Script, emits, pages, sync, warehouse
 
 TYPED = [{"table": "t", "primary_key": ["id"], "columns": {"n": "INT", "j": "JSON", "d": "DOUBLE"}}]
 
@@ -71,6 +72,26 @@ def test_each_kind_is_found_and_no_other(source, expected, tmp_path):
     [finding] = sync(source, tmp_path).findings
     assert (finding.kind, finding.table, finding.column, finding.count) == expected[:4]
     assert finding.example.startswith(expected[4])
+
+
+@pytest.mark.parametrize(
+    ("mixed", "counts"),
+    [(["x", 1], [2]), (["x", [1]], [2]), (["x", b"y"], [2]), (["x", "1", "2"], [3]), (["x", "y", "1"], [])],
+)
+def test_widening_to_text_is_found_in_any_order_and_however_rows_are_framed(mixed, counts, tmp_path):
+    def calls(sink, state):
+        for key, (value, last) in enumerate(zip(mixed, reversed(mixed), strict=True)):
+            sink.upsert("t", {"id": key, "a": value, "b": last})
+            sink.update("u", {"id": key, "a": value, "b": last})
+            sink.upsert("u", {"id": key})  # Another operation begins another frame.
+
+    findings = sync(Script(calls, [{"table": name, "primary_key": ["id"]} for name in "tu"]), tmp_path).findings
+    assert [finding.count for finding in findings if finding.kind == "widened_to_text"] == counts * 4
+
+
+def test_a_whole_table_is_mended_with_no_finding_since_fivetran_has_no_such_call(tmp_path):
+    source = Script(lambda sink, state: sink.upsert_many("t", {"id": [1], "v": [memoryview(b"x")]}))
+    assert (sync(source, tmp_path).findings, values(warehouse(tmp_path))) == ([], {1: b"x"})
 
 
 def test_a_clean_connector_gets_none(tmp_path):
