@@ -1,12 +1,13 @@
 """Keeps a replay off the network. Python reports every connection and look-up that it is about to make."""
 
 import os
+import socket
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
-from types import ModuleType
+from functools import cache, wraps
+from types import FrameType, ModuleType
 from typing import Any, NoReturn
 from weakref import WeakSet
 
@@ -84,23 +85,41 @@ def _unable_to_connect(driver: ModuleType) -> Iterator[None]:
 def _listen() -> None:
     """Python has no way to remove such a hook, so there is one, which does nothing outside a replay."""
     sys.addaudithook(_hear)
+    for name in ("connect", "connect_ex", "sendto", "sendmsg"):
+        if method := getattr(socket.socket, name, None):
+            setattr(socket.socket, name, _checked_first(method))
+
+
+def _checked_first(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Python reports these calls only after it has looked up the name in their address, and only if it found it."""
+
+    @wraps(method)
+    def checked(self: socket.socket, *arguments: Any) -> Any:
+        last = arguments[-1] if arguments else None
+        if isinstance(last, tuple) and last and isinstance(last[0], str):
+            _check(last, sys._getframe(1))
+        return method(self, *arguments)
+
+    return checked
 
 
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _ADDRESS_PLACES:
-        return
+    if event in _ADDRESS_PLACES:
+        address = arguments[_ADDRESS_PLACES[event]]
+        _check(arguments[:2] if address and event == "socket.getaddrinfo" else address, sys._getframe(1))
+
+
+def _check(address: Any, caller: FrameType) -> None:
     if _left_running and threading.current_thread() in _left_running:
         raise SystemExit  # A thread ends on this without a word.
-    if _refuse is None:
+    if _refuse is None or address is None:
         return
-    address, caller = arguments[_ADDRESS_PLACES[event]], sys._getframe(1)
+    if caller.f_globals is globals() and caller.f_back:
+        caller = caller.f_back
     # These join a process to itself or to its workers.
     is_inner = "socketpair" in caller.f_code.co_name or caller.f_globals.get("__name__") == "multiprocessing.connection"
-    if address is None or is_inner:
-        return
-    if event == "socket.getaddrinfo":
-        address = arguments[:2]
-    _refuse_to_reach(":".join(map(str, address[:2])) if isinstance(address, tuple) else address)
+    if not is_inner:
+        _refuse_to_reach(":".join(map(str, address[:2])) if isinstance(address, tuple) else address)
 
 
 def _refuse_to_reach(place: str) -> None:

@@ -10,6 +10,7 @@ import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import httpx
 import pytest
@@ -206,6 +207,14 @@ def test_no_other_connection_is_made(tape, server):
     for attempt in (connect, in_a_thread, lambda: asyncio.run(asyncio.open_connection(*address))):
         with pytest.raises(SyncStopped, match=rf"tried to reach 127.0.0.1:{address[1]}.*@action"):
             tape.replay(attempt)
+
+    def by_name(method, *data):
+        with socket.socket(type=socket.SOCK_DGRAM) as raw:
+            getattr(raw, method)(*data, ("no\0name", 9))  # Python would raise on its way to the resolver.
+
+    for call in (["connect"], ["connect_ex"], ["sendto", b""]):
+        with pytest.raises(SyncStopped, match="tried to reach no"):
+            tape.replay(partial(by_name, *call))
 
     def after_the_replay():
         go.wait()
