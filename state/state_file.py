@@ -53,6 +53,10 @@ class StateFile:
     def is_empty(self) -> bool:
         return self._digest() in (_digest(None), _digest({}))
 
+    def holds(self, state: dict[str, Any]) -> bool:
+        """A file that is not JSON holds no state."""
+        return self._digest() == _digest(state) if state else self.is_empty
+
     def adopt(self, at: Position | None, passed: int, *, is_replaced: bool, is_resync_due: bool = False) -> None:
         """Takes the file as it stands, so that the checkpoints after `passed` may be written over it."""
         self._note(Note(passed, self._digest(), at, is_replaced, is_resync_due))

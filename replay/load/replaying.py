@@ -24,7 +24,7 @@ from replay.load.loader import LoadOptions
 from replay.load.messages import Say
 from replay.load.narration import Narrator
 from replay.load.offers import RESYNC, Offers
-from replay.load.reading import Undeliverable, redeclarations_on
+from replay.load.reading import Undeliverable, check_whole, redeclarations_on
 from replay.load.resuming import relation_of
 from replay.load.retry import with_last_waits
 from replay.load.states import pending_at_the_end
@@ -188,6 +188,7 @@ class Replay:
             return delivery.reached
         if settings.until is None and lines.is_taken_back(surplus):
             return self._target
+        check_whole(self._log, there)  # Otherwise the move that is offered would fail.
         relation = "which is past" if self._target in here or not self._target else "on another line than"
         span = lines.span_of(delivery.reached)
         own = (

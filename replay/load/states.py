@@ -91,7 +91,7 @@ def settle_states(log: Log, project: Project, number: int) -> None:
         assert note
         own = Line([part for part in line.after(note.passed).parts if part.span.state_file == file.name])
         if own.last and (saved := saved_at(log, own.last)) and saved.state:
-            is_same = not file.is_edited and json.loads(saved.state) == (file.read() or {})
+            is_same = not file.is_edited and file.holds(json.loads(saved.state))
             file.advance(log.lines.position(own.last), None if is_same else saved.state)
 
 

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from oplog import api
+from tests.lines.owners import drop_table
 from tests.support.cli import oplog, start, write_connector
 from tests.support.destinations import values
 from tests.support.engine import open_log, pages, sync, warehouse
@@ -119,3 +120,10 @@ def test_input_past_a_limit_is_refused_under_a_memory_cap(tmp_path):
     )
     oplog(tmp_path, "debug")
     assert values(warehouse(tmp_path)) == dict.fromkeys(range(100), "a")
+
+
+@pytest.mark.slow
+def test_a_replay_says_what_it_rebuilt(tmp_path):
+    sync(pages(1), tmp_path)
+    drop_table(warehouse(tmp_path), "t")
+    assert "Rebuilt tester.t: " in oplog(tmp_path, "replay", "--to", "files/warehouse.db")

@@ -92,6 +92,8 @@ def test_every_state_files_line_has_a_base_and_a_rewind_goes_back_to_it(tmp_path
     assert list(values(warehouse(tmp_path))) == [1, 2]
     with pytest.raises(OplogError, match="pruned"):
         api.rewind(1, project=tmp_path)
+    with pytest.raises(OplogError, match="pruned"):
+        api.replay(tmp_path / "files/warehouse.db", project=tmp_path, until=1)
 
 
 def test_uploads_and_a_mended_key_outlive_pruning(tmp_path):

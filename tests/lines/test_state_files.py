@@ -9,7 +9,7 @@ import pytest
 
 from oplog import api
 from oplog.errors import OplogError
-from tests.support.cli import write_connector
+from tests.support.cli import oplog, write_connector
 from tests.support.destinations import values
 from tests.support.engine import Script, emits, killed, pages, sync, warehouse
 from writers.duckdb.destination import DuckDBFile
@@ -84,6 +84,14 @@ def test_an_undo_offers_no_rewind_to_what_was_pruned(tmp_path):
         api.undo(project=tmp_path)
 
 
+def test_an_undo_replaces_a_state_that_is_not_json(tmp_path):
+    for _ in range(2):
+        sync(pages(1), tmp_path)
+    (tmp_path / "files/state.json").write_text("{oops")
+    api.undo(project=tmp_path)
+    assert state_of(tmp_path / "files/state.json") == {"page": 1}
+
+
 def test_an_undo_says_if_it_cannot_be_redone(tmp_path):
     sync(pages(1), tmp_path, retain="none")
     assert not api.undo(project=tmp_path).can_redo
@@ -133,6 +141,14 @@ def test_a_redeclaration_leaves_a_state_that_the_user_put_there(tmp_path):
 
 
 class TestSharing:
+    @pytest.mark.slow
+    def test_a_resync_that_gets_no_answer_says_only_that(self, other, tmp_path):
+        sync(pages(1), tmp_path)
+        sync(pages(1), tmp_path, state_file=other)
+        write_connector(tmp_path, "pass")
+        output = oplog(tmp_path, "debug", "--resync", status=1)
+        assert "no answer" in output and "WARNING" not in output
+
     def test_a_file_that_joins_a_destination_is_told_so_once(self, other, tmp_path):
         sync(pages(1), tmp_path)
         outputs = [sync(pages(1), tmp_path, state_file=other).output for _ in range(2)]
