@@ -127,11 +127,14 @@ class LoaderNews:
         self.where = ""
         self.stop_source: Callable[[Failure], None] = lambda failure: None
         self._console = console
+        self._last_warning = ""
 
     def hear(self, reply: Reply) -> None:
         match reply:
             case Said():
                 self._console.say(reply.level, reply.text)
+                if reply.level == "WARNING":
+                    self._last_warning = reply.text
             case Committed():
                 self.checkpoint, self.findings, self.rows = reply.checkpoint, reply.findings, self.rows + reply.rows
             case Finished():
@@ -139,7 +142,8 @@ class LoaderNews:
                 self.findings, self.where = reply.findings, reply.where
             case Failed(may_pass=True):  # The source goes on into the log.
                 self.failed = self.failed or reply
-                self._console.say("WARNING", reply.message)
+                if not self._last_warning.startswith(reply.message):
+                    self._console.say("WARNING", reply.message)
             case Failed():
                 self.failed = self.failed or reply
                 self.stop_source(_as_failure(reply))

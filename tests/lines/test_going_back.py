@@ -289,6 +289,13 @@ def test_a_partial_replay_is_not_synced_into_when_a_viewer_held_it_at_first(tmp_
     assert "filled by `oplog replay`" in result.error and list(values(part)) == [1]
 
 
+def test_a_spoiled_warehouse_is_not_taken_for_a_held_one_because_of_its_path(tmp_path):
+    (project := tmp_path / "clockify").mkdir()
+    sync(pages(1), project)
+    (project / "files/warehouse.db").write_text("spoiled" * 1000)
+    assert "Mend it, or move it away" in sync(pages(1), project).error
+
+
 class TestViewer:
     @pytest.fixture
     def viewer(self, tmp_path):
@@ -305,6 +312,7 @@ class TestViewer:
         fetched = []
         results = [sync(pages(2, fetched), tmp_path) for _ in range(2)]
         assert [(result.succeeded, result.output.count("Meanwhile")) for result in results] == [(False, 1)] * 2
+        assert results[0].output.count("(PID ") == 1 and "duckdb.org" not in results[0].error
 
         def leaves_halfway(sink, state):
             pages(1, fetched).update({}, state, sink)

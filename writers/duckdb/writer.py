@@ -1,5 +1,6 @@
 """Commits a change set to a DuckDB file, in one transaction with its position."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -25,6 +26,9 @@ from writers.sql import identifier, literal
 _STORAGE_VERSION = "v1.0.0"
 _RESERVED_DATABASE_NAMES = ("main", "system", "temp")
 _NEVER_LOADABLE = (duckdb.ProgrammingError, duckdb.IntegrityError, duckdb.DataError, duckdb.NotSupportedError)
+# How DuckDB reports a file that another program has open, on POSIX systems and on Windows. It may name the program.
+_LOCKED = re.compile("Could not set lock on file|being used by another process")
+_HOLDER = re.compile(r"(?:Conflicting lock is held in|File is already open in)\s+(.*?PID \d+\)?)")
 
 
 class DuckDBWriter:
@@ -142,7 +146,7 @@ class DuckDBWriter:
         except BaseException as error:
             self.close()
             if isinstance(error, _NEVER_LOADABLE):
-                raise Unloadable(f"{self._path} cannot take this checkpoint: {_cause(error)}") from error
+                raise Unloadable(f"{self._path} cannot take this checkpoint: {_cause(error)}.") from error
             if isinstance(error, duckdb.Error):
                 raise Unavailable(f"cannot write {self._path}: {_cause(error)}") from error
             raise
@@ -163,10 +167,7 @@ class DuckDBWriter:
             return tables
         except (duckdb.Error, OSError) as error:
             connection.close()
-            is_locked = "lock" in str(error).lower().replace("block", "") or "being used" in str(error)
-            advice = "Close the DuckDB shell or program that has it open." if is_locked else "Mend it, or move it away."
-            kind = Held if is_locked else Unavailable
-            raise kind(f"cannot open {self._path}: {_cause(error).rstrip('.')}. {advice}") from error
+            raise _failure_to_open(self._path, error) from error
 
     def _create(self, connection: sql.Connection) -> None:
         """Under another name, since a crash while DuckDB writes a new file's headers leaves one that it cannot open."""
@@ -181,6 +182,14 @@ class DuckDBWriter:
         Disk().sync_folder(self._path.parent)
 
 
+def _failure_to_open(path: Path, error: Exception) -> Unavailable:
+    if holder := _HOLDER.search(str(error)):
+        return Held(f"{path} is open in {holder[1]}. Close the DuckDB shell or program that has it open.")
+    if _LOCKED.search(str(error)):
+        return Held(f"cannot open {path}: {_cause(error)}. Close the DuckDB shell or program that has it open.")
+    return Unavailable(f"cannot open {path}: {_cause(error)}. Mend it, or move it away.")
+
+
 def _name_in_a_shell(path: Path, table: TableName) -> str:
     """A shell names the database after its file. A schema that is named like a database needs the longer form."""
     database = path.name.lstrip(".").partition(".")[0]
@@ -191,4 +200,4 @@ def _name_in_a_shell(path: Path, table: TableName) -> str:
 
 
 def _cause(error: BaseException) -> str:
-    return str(error).partition("\n")[0]
+    return str(error).partition("\n")[0].rstrip(".!")
