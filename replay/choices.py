@@ -82,11 +82,10 @@ def choose_checkpoint(log: Log, number: int | str | None, state_file: str | None
             raise OplogError(f"{number!r} is not a checkpoint. Give its number, or run:R for the last one of run R.")
         number = _end_of_run(log, int(match[2])) if match[1] else int(match[2])
     if number and not lines.span_of(number):
+        if 0 < number <= last:
+            raise OplogError(f"checkpoint {number} was lost in a repair.")
         valid = f"The checkpoints are 1 to {last}" if last else "The log has none"
-        cause = "was lost in a repair" if 0 < number <= last else None
-        raise OplogError(
-            f"checkpoint {number} {cause}." if cause else f"there is no checkpoint {number}. {valid}; see `oplog log`."
-        )
+        raise OplogError(f"there is no checkpoint {number}. {valid}; see `oplog log`.")
     return number
 
 

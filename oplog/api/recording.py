@@ -11,7 +11,7 @@ from oplog.recording import replay as replaying_run
 from oplog.recording.folder import Recording, make_stage
 from oplog.recording.playing import Stage
 from oplog.recording.record import Recorded
-from oplog.recording.replay import Replayed
+from oplog.recording.replay import ReplayedRecording
 from oplog.run.console import Console
 from oplog.run.inputs import checked_configuration, checked_state, naming_named, project_configuration
 from oplog.run.project_settings import project_settings
@@ -62,7 +62,7 @@ def replay_recording(
     configuration: Mapping[str, str] | PathText | None = None,
     approve: bool = False,
     quiet: bool = False,
-) -> Replayed:
+) -> ReplayedRecording:
     """Runs `source`, or else the project's `connector.py`, on a recording, and compares with the approved result.
 
     The configuration is the recorded one, with the settings of `configuration` over it.

@@ -19,13 +19,13 @@ from replay.findings.tally import MESSAGES, finding_lines
 
 if TYPE_CHECKING:
     from oplog.recording.record import Recorded
-    from oplog.recording.replay import Replayed
+    from oplog.recording.replay import ReplayedRecording
 
 _THREADS_WAIT_SECONDS = 1
 
 
 def run_and_exit(
-    work: "Callable[[], Result | Recorded | Replayed]", *, as_json: bool, quiet: bool, fail_on: Sequence[str]
+    work: "Callable[[], Result | Recorded | ReplayedRecording]", *, as_json: bool, quiet: bool, fail_on: Sequence[str]
 ) -> NoReturn:
     if unknown := [kind for kind in fail_on if kind not in (*MESSAGES, "any")]:
         raise click.UsageError(f"--fail-on does not know {unknown[0]!r}. Give any, or one of: {', '.join(MESSAGES)}")
@@ -44,7 +44,7 @@ def run_and_exit(
 
 
 def _complaints(
-    done: "Result | Recorded | Replayed", result: Result, failing: list[Finding], quiet: bool
+    done: "Result | Recorded | ReplayedRecording", result: Result, failing: list[Finding], quiet: bool
 ) -> Iterator[str]:
     """A quiet command has printed nothing so far, but a failure must say why."""
     if quiet and result.error:
@@ -58,7 +58,7 @@ def _complaints(
         yield "Mend the connector, or accept a finding under [tool.oplog] in pyproject.toml."
 
 
-def _as_json(done: "Result | Recorded | Replayed", result: Result) -> dict[str, Any]:
+def _as_json(done: "Result | Recorded | ReplayedRecording", result: Result) -> dict[str, Any]:
     answer = {
         field.name: getattr(result, field.name) for field in fields(result) if field.name not in ("mask", "signal")
     }

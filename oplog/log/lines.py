@@ -239,7 +239,7 @@ class Lines(msgspec.Struct):
         return Position(number, span.hash_of(number).hex()) if span else Position()
 
     def has(self, position: Position) -> bool:
-        """Of what the first format pruned, only the numbers are known, so those have to do."""
+        """A checkpoint that format 1 pruned is known only by its number, so its hash is not compared."""
         span = self.span_of(position.number)
         return self.position(position.number) == position or bool(span and span.kind == "unknown" and span.is_format_1)
 

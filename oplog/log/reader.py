@@ -60,7 +60,7 @@ class Log:
 
     @property
     def lines(self) -> Lines:
-        """Likewise."""
+        """The lines at the durable end, as they were when first asked for."""
         return self._history.lines
 
     @cached_property

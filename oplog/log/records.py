@@ -32,7 +32,7 @@ class Counts(msgspec.Struct, omit_defaults=True):
 
 
 class Finding(msgspec.Struct, frozen=True):
-    """Quiet damage: something that did not fail the run, but that its author would want to know."""
+    """Something that did not fail the run, but that its author would want to know."""
 
     kind: str
     table: str | None
@@ -75,7 +75,7 @@ class _Record(msgspec.Struct, tag=True, omit_defaults=True):
 
 
 class Opening(_Record, kw_only=True):
-    """Comes before a series of checkpoints. The first has this `parent`, or none if it is 0; each other, the last."""
+    """Comes before a series of checkpoints. The first has this `parent`, and each later one the one before it."""
 
     parent: int
     state: bytes
@@ -92,7 +92,7 @@ class RunStarted(Opening, kw_only=True):
     had_tables: bool = False  # The destination had some when the run began.
     is_resync: bool = False
     is_state_given: bool = False  # It came from a pipe or a program, and not from the state file.
-    secrets: list[Fingerprint] = []  # Those in its state that the ledger lacks.
+    secrets: list[Fingerprint] = []  # The secrets in its state that the ledger lacks.
 
 
 class Rewound(Opening, kw_only=True):
@@ -114,7 +114,7 @@ class Checkpoint(_Record):
     deferred_truncates: list[DeferredTruncate] = []  # Those that it carries out.
     pending_truncates: list[DeferredTruncate] = []  # Those that a later checkpoint of this sync is to carry out.
     repeats_state: bool = False  # Only as it is stored: the state is left out, since it has not changed.
-    secrets: list[Fingerprint] = []  # Those in its state that the ledger lacks.
+    secrets: list[Fingerprint] = []  # The secrets in its state that the ledger lacks.
 
     @property
     def changes_rows(self) -> bool:

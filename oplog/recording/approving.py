@@ -18,7 +18,7 @@ from oplog.recording.uploads import digests_by_table
 EARLY_SECONDS = 2
 
 
-class Outcome:
+class RunDigest:
     """A run's state, and checksums of its tables and uploads, to compare with those of the next run."""
 
     def __init__(self, stage: Stage, state: State) -> None:
@@ -29,7 +29,7 @@ class Outcome:
 
 
 def write_approved(
-    folder: Path, stage: Stage, manifest: Manifest, *, early: Outcome, last: Outcome, secrets: Secrets
+    folder: Path, stage: Stage, manifest: Manifest, *, early: RunDigest, last: RunDigest, secrets: Secrets
 ) -> Approved:
     """Saves the tables that are on the stage, which are those of `last`."""
     approved = Approved(secrets.replaced_in_value(last.state), {}, {})

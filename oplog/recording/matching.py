@@ -12,15 +12,15 @@ from oplog.recording.questions import Fields, Question
 # Threads ask in nearly the recorded order, so the best of many similar answers is among the first that are left.
 _CANDIDATES_MAX = 64
 _SHARED_PATTERNS_MAX = 8
-Names = frozenset[str]
+FieldNames = frozenset[str]
 
 
-class Index:
+class AnswerIndex:
     """Keeps only a hash of each question's exact fields, so that memory does not grow with the size of the requests."""
 
     def __init__(self, slack_seconds: float) -> None:
         self._slack_seconds = slack_seconds
-        self._varying_names: dict[str, list[Names]] = {}
+        self._varying_names: dict[str, list[FieldNames]] = {}
         self._waiting: dict[int, list[tuple[int, Fields | None]]] = {}
 
     def __len__(self) -> int:
@@ -67,10 +67,10 @@ class _Alike:
 
     def __init__(self) -> None:
         self.waiting: dict[int, Fields] = {}
-        self.by_varying: dict[Names, dict[int, list[int]]] = {}
+        self.by_varying: dict[FieldNames, dict[int, list[int]]] = {}
         self.wildcards_max = 0
 
-    def sorted_by(self, names: Names) -> dict[int, list[int]]:
+    def sorted_by(self, names: FieldNames) -> dict[int, list[int]]:
         if names not in self.by_varying:
             groups = self.by_varying.setdefault(names, {})
             for offset, fields in self.waiting.items():
@@ -88,7 +88,7 @@ class Learner:
         self._slack_seconds = slack_seconds
         self._learned = learned
         self._may_be_random = may_be_random
-        self._alike: dict[tuple[str, Names], _Alike] = {}
+        self._alike: dict[tuple[str, FieldNames], _Alike] = {}
 
     def __len__(self) -> int:
         return sum(len(alike.waiting) for alike in self._alike.values())
@@ -143,7 +143,7 @@ def note_patterns(answers: Path, learned: dict[int, Fields], slack_seconds: floa
     """
     if not learned:
         return
-    shared: dict[tuple[str, Names, str], set[str]] = {}
+    shared: dict[tuple[str, FieldNames, str], set[str]] = {}
     for offset, answer in answers_in(answers):
         for name, pattern in learned.get(offset, {}).items():
             if len(patterns := shared.setdefault(_kind_of(answer, name), set())) < _SHARED_PATTERNS_MAX:
@@ -160,11 +160,11 @@ def note_patterns(answers: Path, learned: dict[int, Fields], slack_seconds: floa
     rewritten.replace(answers)
 
 
-def _kind_of(answer: Answer, field: str) -> tuple[str, Names, str]:
+def _kind_of(answer: Answer, field: str) -> tuple[str, FieldNames, str]:
     return answer.subject, frozenset(answer.fields | answer.varying), field
 
 
-def _key(subject: str, fields: Fields, varying_names: Names) -> int:
+def _key(subject: str, fields: Fields, varying_names: FieldNames) -> int:
     return hash((subject, frozenset(pair for pair in fields.items() if pair[0] not in varying_names), varying_names))
 
 

@@ -8,7 +8,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-Change = Callable[[ModuleType], AbstractContextManager[object]]
+ModuleChange = Callable[[ModuleType], AbstractContextManager[object]]
 _ABSENT = object()
 
 
@@ -26,7 +26,7 @@ def patched(owner: object, name: str, value: object) -> Iterator[None]:
 
 
 @contextmanager
-def once_imported(changes: Mapping[str, Change]) -> Iterator[None]:
+def once_imported(changes: Mapping[str, ModuleChange]) -> Iterator[None]:
     """Changes each module now, or when it is imported. Most connectors use none, and imports are slow."""
     with ExitStack() as stack:
         finder = _Finder(changes, stack)
@@ -39,7 +39,7 @@ def once_imported(changes: Mapping[str, Change]) -> Iterator[None]:
 
 
 class _Finder:
-    def __init__(self, changes: Mapping[str, Change], stack: ExitStack) -> None:
+    def __init__(self, changes: Mapping[str, ModuleChange], stack: ExitStack) -> None:
         self._changes = changes
         self._stack = stack
 

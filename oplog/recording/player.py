@@ -13,7 +13,7 @@ from msgspec import UNSET
 from oplog.recording.actions import Call
 from oplog.recording.answers import Answer, answer_at, answers_in
 from oplog.recording.clock import Clock
-from oplog.recording.matching import Index, Learner
+from oplog.recording.matching import AnswerIndex, Learner
 from oplog.recording.misses import not_recorded, shown
 from oplog.recording.questions import Fields, Question, Request, question_of_call, question_of_request
 from oplog.recording.secrets import Secrets
@@ -55,7 +55,7 @@ class Player:
         self._lock = threading.RLock()
         self._last = -1
         self._steps: dict[int, array[int]] = {}
-        self._index: Index | Learner = Index(clock.slack_seconds)
+        self._index: AnswerIndex | Learner = AnswerIndex(clock.slack_seconds)
         if learned is not None:
             # A worker that has run past the end of the recording asks for other ids, which look like random words.
             self._index = Learner(clock.slack_seconds, learned, lambda: not stop.may_be_ahead_of_the_limit)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from oplog.errors import OplogError
 from oplog.model import Naming, State
-from oplog.recording.approving import EARLY_SECONDS, Outcome, write_approved
+from oplog.recording.approving import EARLY_SECONDS, RunDigest, write_approved
 from oplog.recording.clock import local_zone, slack_seconds
 from oplog.recording.folder import (
     Approved,
@@ -124,14 +124,14 @@ def record(
 
 def _prove(stage: Stage, draft: Recording, manifest: Manifest, secrets: Secrets, recorded: Recorded) -> None:
     """The approved result is a replay's and not the live run's, since that one was made with the real secrets."""
-    live = Outcome(stage, recorded.result.state)
+    live = RunDigest(stage, recorded.result.state)
 
-    def replayed(early_seconds: float) -> Outcome:
+    def replayed(early_seconds: float) -> RunDigest:
         learned: dict[int, Fields] = {}
         result, _ = play(stage, draft, manifest, quiet=True, early_seconds=early_seconds, learned=learned)
         _require_alike(result, recorded)
         note_patterns(draft.answers, learned, slack_seconds(manifest.seconds))
-        return Outcome(stage, result.state)
+        return RunDigest(stage, result.state)
 
     early, last = replayed(EARLY_SECONDS), replayed(0)
     draft.approved_folder.mkdir()
@@ -168,7 +168,7 @@ def _require_alike(result: Result, recorded: Recorded) -> None:
     )
 
 
-def _unlike_the_live_run(live: Outcome, last: Outcome, approved: Approved) -> Iterator[str]:
+def _unlike_the_live_run(live: RunDigest, last: RunDigest, approved: Approved) -> Iterator[str]:
     for name, sums in live.sums.items():
         varying = approved.tables[name].varying if name in approved.tables else []
         yield from (

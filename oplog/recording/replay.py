@@ -10,7 +10,7 @@ from msgspec import Struct
 from oplog.errors import OplogError
 from oplog.printing import difference_lines
 from oplog.recording import varying
-from oplog.recording.approving import EARLY_SECONDS, Outcome, write_approved
+from oplog.recording.approving import EARLY_SECONDS, RunDigest, write_approved
 from oplog.recording.clock import slack_seconds
 from oplog.recording.folder import Approved, Manifest, Recording, draft_of, replace
 from oplog.recording.playing import Stage, play
@@ -34,7 +34,7 @@ class StateChange(Struct):
 
 
 @dataclass
-class Replayed:
+class ReplayedRecording:
     """`result.project` is the folder that has the replay's log and tables."""
 
     result: Result
@@ -84,7 +84,7 @@ class Replayed:
 
 def replay(
     stage: Stage, recording: Recording, *, configuration: dict[str, str], approve: bool, quiet: bool
-) -> Replayed:
+) -> ReplayedRecording:
     """`configuration` adds settings to the recorded ones, or changes them. The recorded stand-ins stay."""
     manifest = recording.manifest()
     secrets = _configure(manifest, configuration, stage)
@@ -94,12 +94,12 @@ def replay(
             approved = recording.approved()
         result, _ = play(stage, recording, manifest, quiet=True, early_seconds=EARLY_SECONDS, secrets=secrets)
         if result.outcome == "interrupted":
-            return Replayed(result, recording.folder)
-        early = Outcome(stage, result.state) if result.succeeded else None
+            return ReplayedRecording(result, recording.folder)
+        early = RunDigest(stage, result.state) if result.succeeded else None
     else:
         approved = recording.approved()
     result, unasked = play(stage, recording, manifest, quiet=quiet)
-    replayed = Replayed(result, recording.folder, unasked=unasked)
+    replayed = ReplayedRecording(result, recording.folder, unasked=unasked)
     if not result.succeeded:
         return replayed
     if approved:
@@ -108,7 +108,7 @@ def replay(
         replayed.state_changes = list(_state_changes(approved, result, slack_seconds(manifest.seconds)))
         replayed.upload_changes = list(upload_changes(approved.uploads, digests_by_table(stage.project.warehouse)))
     if approve:
-        last = Outcome(stage, result.state)
+        last = RunDigest(stage, result.state)
         secrets.find_in_value(result.state)
         secrets.find_in_the_environment()
         with draft_of(recording.approved_folder, stage.folder) as draft:

@@ -62,7 +62,7 @@ def _is_the_authors(filename: str) -> bool:
 
 @dataclass(frozen=True)
 class Failure:
-    """What `is_from_source` may quote the configuration, and is masked before it is shown or logged."""
+    """A failure that `is_from_source` may quote the configuration, so it is masked before it is shown or logged."""
 
     message: str
     traceback: str = ""

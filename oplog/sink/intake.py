@@ -156,7 +156,7 @@ class Intake:
         self._on_warning(message)
 
     def record_messages(self, lines: Iterable[Logged], *, waits: bool) -> None:
-        """Also once the run has failed. Unless it `waits`, it leaves `lines` unread while the log is being written.
+        """Works even after a failure. Unless it `waits`, it leaves `lines` unread if the log is being written.
 
         Logging must never block or fail: it may come from a thread that an upload is waiting for, from a signal
         handler in the middle of a frame, or from a forked worker.

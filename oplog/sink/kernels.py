@@ -19,7 +19,7 @@ _DAYS_IN_YEARS_1_TO_9999 = range(-719162, 2932897)
 
 
 def lanes_by_kernels(values: pa.Array, declared: ColumnType | None) -> Lanes | None:
-    """The lanes of the values that are not null, of which there is at least one; or None, to leave them."""
+    """The lanes of the values that are not null, or None if Python has to check them. At least one must not be null."""
     given, types = values.type, pa.types
     try:
         if types.is_boolean(given):

@@ -40,7 +40,7 @@ class Sink:
         self.emit("delete", table, keys, schema, None)
 
     def emit(self, operation: RowOperation, table: str, row: Row, schema: str | None, file: FileUpload | None) -> None:
-        """Any of the three, for front doors that want to save a call on each row."""
+        """An upsert, update or delete. The SDK's module calls this directly, which saves a call for each row."""
         intake = self._intake
         if file is not None:
             self._emit_with_file(operation, table, row, schema, file)

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from oplog import model
 from oplog.model import ColumnType, TableName
-from replay.fold.emitted import Emitted
+from replay.fold.emitted import FoundValues
 from replay.rules.lane import Lane
 from replay.rules.retyping import as_declared, lane_kind, lane_of_stored, within_range
 from replay.rules.widening import FLOATS, INTEGER_DIGITS, widest
@@ -45,7 +45,7 @@ class RetypedColumn:
     unfit: Sample = field(default_factory=Sample)
 
 
-class Draft:
+class ColumnDraft:
     """Gathers a column's values under its wanted type, a batch at a time, and then settles which type it gets.
 
     With `is_given`, a step of the base dictates the type. A value may then fail to fit, because the base left out the
@@ -60,7 +60,7 @@ class Draft:
         self._types = {column.wanted}
         self._all = Sample()
 
-    def add(self, stored: pa.Array, emitted: Emitted) -> pa.Array:
+    def add(self, stored: pa.Array, emitted: FoundValues) -> pa.Array:
         """Returns these values as `as_declared` gives them: the emitted ones if they are known, else the stored."""
         column, has_value = self.column, stored.is_valid()
         lane = lane_of_stored(stored, column.old)

@@ -43,7 +43,7 @@ class PastRun(NamedTuple):
         return declared_tables(own, names).get(table)
 
 
-class Emitted(NamedTuple):
+class FoundValues(NamedTuple):
     """For some stored values: whether the log has each, and if so, what `as_declared` makes of it."""
 
     is_known: pa.Array
@@ -77,7 +77,7 @@ class EmittedValues:
         self._names = names
         self._workspace = workspace
 
-    def find(self, runs: Iterable[PastRun]) -> Iterator[tuple[pa.RecordBatch, dict[str, Emitted]]]:
+    def find(self, runs: Iterable[PastRun]) -> Iterator[tuple[pa.RecordBatch, dict[str, FoundValues]]]:
         """The stored rows, each batch with what was emitted for it."""
         shape, rows = self._stored
         columns = {
@@ -162,13 +162,13 @@ class EmittedValues:
             keys.append(pa.record_batch(arrays, schema))
         return merge(self._workspace, staged, keys) if staged.patches else keys
 
-    def _checked(self, name: str, stored: pa.Array, found: pa.RecordBatch) -> Emitted:
+    def _checked(self, name: str, stored: pa.Array, found: pa.RecordBatch) -> FoundValues:
         """A logged value counts only if it is the stored one. Another log, or a person, may have written since."""
         kind, emitted = self._types[name], found[f"stored:{name}"]
         is_same = pc.equal(comparable_stored(stored, kind), emitted)
         if kind == model.DOUBLE:  # The column may have been a FLOAT then.
             is_same = pc.or_(is_same, pc.equal(stored, emitted.cast(pa.float32()).cast(pa.float64())))
-        return Emitted(is_same.fill_null(False), found[f"wanted:{name}"])
+        return FoundValues(is_same.fill_null(False), found[f"wanted:{name}"])
 
 
 def in_step(left: Iterable[pa.RecordBatch], right: Spool) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:

@@ -15,7 +15,7 @@ from oplog.arrow import arrow_type
 from oplog.log.checkpoints import LoggedCheckpoint
 from oplog.log.lanes import lane_type
 from oplog.model import ColumnType, TableName
-from replay.fold.draft import SPELLED_ONE_WAY, Draft, RetypedColumn
+from replay.fold.draft import SPELLED_ONE_WAY, ColumnDraft, RetypedColumn
 from replay.fold.emitted import EmittedValues, PastRun, in_step
 from replay.fold.stored import StoredRows
 from replay.fold.workspace import Workspace
@@ -77,7 +77,9 @@ class Retyper:
         for name, old in stored.shape.columns.items():
             new = given.columns[name]
             if widest({old, new}, False, partial(stored.has_huge_integers, name)) != new:
-                drafts.append(Draft(RetypedColumn(stored.table, name, old, new), is_key=name in keys, is_given=True))
+                drafts.append(
+                    ColumnDraft(RetypedColumn(stored.table, name, old, new), is_key=name in keys, is_given=True)
+                )
         if drafts:
             self._retype(stored, drafts, self._history(stored.table, at), at)
 
@@ -98,7 +100,11 @@ class Retyper:
         return [run.declared(table, self._names) for run in self._past.runs_before(at)]
 
     def _retype(
-        self, stored: StoredRows, drafts: list[Draft], history: Sequence[DeclaredTable | None], at: LoggedCheckpoint
+        self,
+        stored: StoredRows,
+        drafts: list[ColumnDraft],
+        history: Sequence[DeclaredTable | None],
+        at: LoggedCheckpoint,
     ) -> None:
         old, scratch = stored.shape, self._workspace.scratch
         rows = Spool(old.arrow_schema, scratch, stored.read_all())
@@ -127,7 +133,7 @@ class Retyper:
                 retyped.append(pa.record_batch([new.get(name, batch[name]) for name in old.columns], retyped.schema))
             stored.replace(shape, retyped)
 
-    def _merges_keys(self, draft: Draft, rows: Spool, drafted: Spool) -> bool:
+    def _merges_keys(self, draft: ColumnDraft, rows: Spool, drafted: Spool) -> bool:
         """Whether two keys would become one under the new type, as 1.1 and 1.10 would under DECIMAL."""
         if (kind := draft.fitting_type()) is None:
             return False
@@ -139,9 +145,9 @@ class Retyper:
         return bool(merges)
 
 
-def _drafts(stored: StoredRows, wanted: Mapping[str, ColumnType], keys: set[str]) -> list[Draft]:
+def _drafts(stored: StoredRows, wanted: Mapping[str, ColumnType], keys: set[str]) -> list[ColumnDraft]:
     columns = (RetypedColumn(stored.table, name, stored.shape.columns[name], kind) for name, kind in wanted.items())
-    return [Draft(column, is_key=column.name in keys) for column in columns]
+    return [ColumnDraft(column, is_key=column.name in keys) for column in columns]
 
 
 def _widens_in_place(stored: ColumnType, declared: ColumnType) -> bool:

@@ -30,7 +30,7 @@ class Situation(NamedTuple):
 
 
 def announce(decision: Decision, situation: Situation, say: Say) -> None:
-    """A stop is raised."""
+    """Tells the user of a decision, or raises it as an error if it is a stop."""
     request, delivery, reached, place, _ = situation
     label, name, lines = delivery.label, request.state_file, delivery.log.lines
     offers = replace(request.offers, state_file="" if name == lines.last_state_file else name)

@@ -30,7 +30,7 @@ class KnownDestination(msgspec.Struct, omit_defaults=True):
 
     @property
     def path(self) -> str:
-        """Of a local one, as its label has it."""
+        """A local destination's path, as its label has it."""
         return self.label.removeprefix("iceberg:")
 
     def path_from(self, project: Path) -> Path:
@@ -59,7 +59,7 @@ def table_digest(log_id: bytes, table: TableName) -> str:
 
 
 def label_of(destination: Destination, log: Log) -> str:
-    """A path inside the project is kept from the project, so that it still holds when the project is moved."""
+    """A path inside the project is made relative to it, so that it is still right after the project is moved."""
     path = destination.local_path
     if path and log.folder.parent.name == "files" and path.is_relative_to(log.folder.parent.parent):
         return destination.label.replace(str(path), path.relative_to(log.folder.parent.parent).as_posix())
@@ -67,7 +67,7 @@ def label_of(destination: Destination, log: Log) -> str:
 
 
 def known_destinations(log: Log) -> list[KnownDestination]:
-    """Without those that have been deleted."""
+    """The destinations that the project has notes of, except those that have been deleted."""
     known = filter(None, map(_read, (log.folder / "destinations").glob("*.json")))
     project = log.folder.parent.parent
     still_there = (d for d in known if not d.is_local or d.path_from(project).exists())

@@ -52,7 +52,7 @@ def line_before(log: Log, checkpoint: LoggedCheckpoint) -> Iterator[LoggedCheckp
 def declarations_for(
     checkpoint: LoggedCheckpoint, redeclarations: Sequence[tuple[int, Sequence[Declaration]]], names: Names
 ) -> Sequence[Declaration]:
-    """The logged ones, but for the tables that a later checkpoint of the line declares anew."""
+    """The checkpoint's declarations. Where a later one of the line declares a table anew, that takes its place."""
     declarations: Sequence[Declaration] = checkpoint.opening.declarations
     for number, later in redeclarations:
         if number > checkpoint.number:

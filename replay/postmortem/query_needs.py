@@ -12,14 +12,14 @@ _SELF_CONTAINED_FUNCTIONS = {"range", "generate_series", "unnest", "json_each", 
 _CATALOG_PREFIXES = ("duckdb_", "information_schema", "pg_", "pragma_", "sqlite_")
 
 
-class Needs(NamedTuple):
+class QueryNeeds(NamedTuple):
     """`tables` are names without their schemas. It is None if the query may read any table."""
 
     tables: set[str] | None
     has_operations: bool
 
 
-def needs_of(connection: sql.Connection, query: str) -> Needs:
+def needs_of(connection: sql.Connection, query: str) -> QueryNeeds:
     """This uses DuckDB's own parse. It gives one only for a SELECT, so any other statement needs every table."""
     [(text,)] = connection.execute(f"select json_serialize_sql({sql.literal(query)})").fetchall()
     nodes: list[dict[str, Any]] = []
@@ -27,9 +27,9 @@ def needs_of(connection: sql.Connection, query: str) -> Needs:
         nodes = list(_nodes(json.loads(text)))
     if not nodes or nodes[0]["error"] or any(map(_may_read_anything, nodes)):
         words = query.lower()
-        return Needs(None, "ops" in words or "query" in words)
+        return QueryNeeds(None, "ops" in words or "query" in words)
     named = set(_tables_named(nodes[0], frozenset()))
-    return Needs({name for schema, name in named if (schema, name) != ("oplog", "ops")}, ("oplog", "ops") in named)
+    return QueryNeeds({name for schema, name in named if (schema, name) != ("oplog", "ops")}, ("oplog", "ops") in named)
 
 
 def _nodes(value: object) -> Iterator[dict[str, Any]]:

@@ -15,7 +15,7 @@ from writers.sql import identifier, literal
 
 @dataclass(frozen=True)
 class Additions:
-    """Those that DuckDB drops with a table."""
+    """A user's indexes and comments, which DuckDB drops with their table."""
 
     table: TableName
     indexes: list[tuple[str, str, str | None]]  # Each one's name, statement and comment.
