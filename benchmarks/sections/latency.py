@@ -1,4 +1,4 @@
-"""The `crm` workload on a slow disk, and through a distant catalog. Needs strace, and the tests' catalog."""
+"""The `crm` workload on a slow disk, and through a distant catalog. Needs strace, and the tests' Java lake."""
 
 import json
 import time
@@ -15,7 +15,8 @@ from pyiceberg.catalog.rest import RestCatalog
 from benchmarks.checks import check_crm
 from benchmarks.figures import Figure
 from benchmarks.measure import WAREHOUSE, Bench, Timing, sync, timed
-from tests.iceberg import server
+from oplog.environment import environment
+from tests.iceberg import java_lake, server
 from tests.iceberg.proxy import Listener
 
 # strace holds up each sync of every process by 5 ms, and the kernel's filter lets all other calls pass untouched.
@@ -49,7 +50,7 @@ def _slow_disk(bench: Bench) -> Figure:
 
 
 def _distant_catalog(bench: Bench, settings: dict[str, Any]) -> Iterator[Figure]:
-    rows = bench.size(2_500, 500)
+    rows = bench.size(5_000, 500)
 
     def one_round(uri: str) -> dict[str, Timing]:
         timings = {}
@@ -73,7 +74,8 @@ def _distant_catalog(bench: Bench, settings: dict[str, Any]) -> Iterator[Figure]
 @contextmanager
 def _catalog(folder: Path) -> Iterator[dict[str, Any]]:
     try:
-        yield server.settings(folder)
+        with environment({"OPLOG_TEST_SERVER_FOLDER": str(folder)}):
+            yield java_lake.settings()
     finally:
         server.stop(folder)
 
