@@ -165,6 +165,8 @@ def _upkeep_line(table: TableUpkeep) -> str:
         done[-1] += f", {table.leftover_files:,} of them left by commits that were cut short"
     if table.kept_snapshots:
         done.append(f"the table's settings keep {counted(table.kept_snapshots, 'old snapshot')}")
+    if table.removed_refs:
+        done.append(f"removed the tags or branches that were past their age: {', '.join(table.removed_refs)}")
     if table.moved_uploads:
         done.append(f"moved {counted(table.moved_uploads, 'upload')} out of the table's location")
     if table.refusal:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from oplog.cli.maintaining import _upkeep_line
 from tests.iceberg.support import catalog_of, checkpoints_in, load, maintained, rest, scanned
 from tests.iceberg.test_tables import foreign
 from tests.iceberg.test_upkeep import stored_files, used_files
@@ -80,7 +81,8 @@ def test_tags_and_branches_go_once_they_are_older_than_their_owner_allows(tmp_pa
     assert maintained(destination, tmp_path)[0].removed_refs == ["old", "stale"]
     assert checkpoints_in(load(destination)) == [3, 4]
     set_properties(load(destination), {"history.expire.max-ref-age-ms": "1"})
-    assert maintained(destination, tmp_path)[0].removed_refs == ["unbounded"]
+    [report] = maintained(destination, tmp_path)
+    assert _upkeep_line(report).endswith("that were past their age: unbounded")
     table = load(destination)
     assert (set(table.refs()), checkpoints_in(table), len(scanned(table))) == ({"main", "young"}, [3], 5)
     assert stored_files(table) == used_files(table)
