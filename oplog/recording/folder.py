@@ -32,7 +32,7 @@ class Manifest(msgspec.Struct, kw_only=True):
 
     format: int = FORMAT
     started: Annotated[datetime, msgspec.Meta(tz=True)]
-    seconds: float
+    seconds: Annotated[float, msgspec.Meta(ge=0)]
     zone: str
     naming: Naming | None
     rows_max: int | None
@@ -92,7 +92,7 @@ class Recording:
         content = read_object(self.manifest_file, "recording")
         if content.get("format") != FORMAT:
             raise OplogError(
-                f"{self.manifest_file} has format {content.get('format')}, and this oplog reads format {FORMAT}. "
+                f"{self.manifest_file} has format {content.get('format')!r}, and this oplog reads format {FORMAT}. "
                 "Upgrade oplog, or record again."
             )
         manifest = _converted(content, Manifest, self.manifest_file)
