@@ -39,8 +39,9 @@ class Mask:
     The secrets in the environment count as configured, since a connector may take one from there.
     """
 
-    def __init__(self, *configurations: Mapping[str, str]) -> None:
-        variables = [(s, name) for name, value in os.environ.copy().items() for s in secrets_in_a_variable(name, value)]
+    def __init__(self, *configurations: Mapping[str, str], environment: Mapping[str, str] | None = None) -> None:
+        environment = os.environ.copy() if environment is None else environment
+        variables = [(s, name) for name, value in environment.items() for s in secrets_in_a_variable(name, value)]
         # A value that several names hold takes the last name, so those that say "secret" go last.
         fields = sorted(
             (field for each in configurations for field in each.items()), key=lambda f: is_secret_name(f[0])
@@ -162,6 +163,11 @@ class Mask:
         if isinstance(value, int) and str(value) in self.names and is_secret_name(self.names[str(value)]):
             return f"<{self.names[str(value)]}>"
         return value
+
+
+def mask_of_a_destination(secrets: Iterable[str]) -> Mask:
+    """For our own messages. The environment is left out, or `PGPASSWORD=postgres` would garble every address."""
+    return Mask({f"secret {place}": secret for place, secret in enumerate(secrets)}, environment={})
 
 
 def _new_in(value: Any, earlier: Any) -> Any:

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import termios
 import threading
+import weakref
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -35,7 +36,7 @@ class Relay:
         self._owner = os.getpid()
         self._names: Mapping[str, str] = {}
         self._lock = threading.RLock()
-        self._originals = {number: io.FileIO(os.dup(number), "w") for number in (1, 2) if _is_standard(number)}
+        self._originals = {number: _copy_of(number) for number in (1, 2) if _is_standard(number)}
         # Sharing a channel keeps their order. But a pager reads keys from the terminal that standard error names.
         is_shared = len(self._originals) == 2 and os.path.sameopenfile(1, 2) and not os.isatty(1)
         channels = {number: _new_channel(number) for number in ([1] if is_shared else self._originals)}
@@ -76,7 +77,8 @@ class Relay:
     def flush(self) -> None:
         """Passes on all that has been written, and what C code in this process has left in its buffers."""
         if os.getpid() == self._owner:
-            _flush_stdout_of_c()
+            with suppress(ImportError):  # Python can be built without ctypes.
+                _flush_stdout_of_c()
             self._wait_until_empty(self._under_way, _WAIT_AT_THE_END_MS)
             self._order(b"")
             self._wait_until_empty([self._unread_orders, *self._under_way], _WAIT_AT_THE_END_MS)
@@ -85,7 +87,7 @@ class Relay:
         """The relay's process stays for as long as any program that has inherited a channel."""
         self.flush()
         for number, original in self._originals.items():
-            with original, suppress(OSError):
+            with suppress(OSError):
                 if self.original(number):
                     os.dup2(original.fileno(), number)
         for end in (self._orders, self._unread_orders, *self._under_way):
@@ -123,6 +125,13 @@ def _is_standard(number: int) -> bool:
         return os.get_inheritable(number)
     except OSError:
         return False
+
+
+def _copy_of(number: int) -> io.FileIO:
+    """It stays open for as long as anything refers to it, since a thread may be printing as the relay is closed."""
+    file = io.FileIO(os.dup(number), "w", closefd=False)
+    weakref.finalize(file, os.close, file.fileno()).atexit = False
+    return file
 
 
 def _new_channel(number: int) -> tuple[int, int]:

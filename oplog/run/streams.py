@@ -64,8 +64,9 @@ def masking(mask: "Mask") -> Iterator[None]:
     """Inside, whatever any thread, C library or child program writes to standard output or error is masked."""
     _install_filters()
     _masks.append(mask)
-    if not isinstance(os.putenv, _WatchedPutenv):
-        os.putenv = _WatchedPutenv(os.putenv)
+    with _relay_lock:
+        if not isinstance(os.putenv, _WatchedPutenv):
+            os.putenv = _WatchedPutenv(os.putenv)
     try:
         tell_the_relay()
         yield
@@ -75,8 +76,7 @@ def masking(mask: "Mask") -> Iterator[None]:
             _relay.flush()
         if not _masks_until_exit:
             _masks.remove(mask)
-            if not _masks:
-                _stop_masking()
+            _stop_if_no_mask_is_left()
             _remove_unused_filters()
 
 
@@ -96,14 +96,17 @@ def tell_the_relay() -> None:
             _relay.mask(names)
 
 
-def _stop_masking() -> None:
+def _stop_if_no_mask_is_left() -> None:
     global _relay
-    if isinstance(os.putenv, _WatchedPutenv):
-        os.putenv = os.putenv.original
-    relay, _relay = _relay, None
-    if relay:
-        atexit.unregister(relay.flush)
-        relay.close()
+    with _relay_lock:
+        if _masks:
+            return
+        if isinstance(os.putenv, _WatchedPutenv):
+            os.putenv = os.putenv.original
+        relay, _relay = _relay, None
+        if relay:
+            atexit.unregister(relay.flush)
+            relay.close()
 
 
 def _unlock_the_relay() -> None:

@@ -14,7 +14,7 @@ import msgspec
 
 from oplog.errors import Held, OplogError
 from oplog.log.cipher import key_from_environment
-from oplog.masking import Mask
+from oplog.masking import mask_of_a_destination
 from replay.load.follower import Follower
 from replay.load.messages import Declared, Failed, Finish, Finished, Reply, Request, Said, Start, Wake
 from replay.load.retry import VIEWER_POLL_SECONDS, growing_waits, with_last_waits
@@ -30,7 +30,7 @@ class Worker:
         self._requests: queue.SimpleQueue[Start | Declared | Finish] = queue.SimpleQueue()
         self._woken = threading.Event()
         self._finishing = threading.Event()
-        self._mask = Mask({})
+        self._mask = mask_of_a_destination(())
         self._project: Project | None = None
         threading.Thread(target=self._listen, args=[requests], daemon=True).start()
 
@@ -53,7 +53,7 @@ class Worker:
         self._send(follower.finish() if follower else Finished(0, [], ""))
 
     def _follower(self, request: Start) -> Follower:
-        self._mask = Mask({f"secret {place}": secret for place, secret in enumerate(request.destination.secrets)})
+        self._mask = mask_of_a_destination(request.destination.secrets)
         self._project = Project(request.project)
         # Held until we exit, so that the run after a killed one waits for us.
         self._project.loader_lock.acquire(wait_seconds=10)

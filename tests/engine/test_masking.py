@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from oplog.masking import Mask
+from oplog.masking import Mask, mask_of_a_destination
 
 
 @pytest.mark.parametrize(
@@ -158,6 +158,11 @@ def test_a_secret_in_the_environment_is_masked(name, value, secret, monkeypatch)
 def test_evidence_in_the_environment_stays(name, value, monkeypatch):
     monkeypatch.setenv(name, value)
     assert Mask()(value) == value
+
+
+def test_the_environment_does_not_garble_a_destinations_address(monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", "postgres")
+    assert mask_of_a_destination([TOKEN])(f"postgres://me:{TOKEN}@db") == "postgres://me:<secret 0>@db"
 
 
 def test_every_token_of_a_large_state_is_learned_and_only_old_ones_are_forgotten():

@@ -12,7 +12,7 @@ import requests
 
 from oplog import __version__
 from oplog.errors import Unavailable
-from oplog.masking import Mask
+from oplog.masking import mask_of_a_destination
 from writers.iceberg.format.metadata import Json
 from writers.iceberg.settings import DELEGATION, HEADER
 
@@ -89,7 +89,7 @@ class Http:
         self._secrets.update(list(secrets))
 
     def masked(self, text: str) -> str:
-        return Mask({f"secret {place}": secret for place, secret in enumerate(self._secrets.copy())})(text)
+        return mask_of_a_destination(self._secrets.copy())(text)
 
     def cause(self, reply: Reply) -> str:
         """Masked before it is cut short, since half a credential would no longer be recognised."""
