@@ -160,7 +160,15 @@ class Translator:
             list({truncate.table: truncate.sparing_until(time_us) for truncate in truncates}.values())
             for truncates in (old.deferred_truncates, self._pending())
         )
-        return records.Checkpoint(old.number, old.state, old.counts, old.row_bytes, old.closing, done, pending)
+        return records.Checkpoint(
+            number=old.number,
+            state=old.state,
+            counts=old.counts,
+            row_bytes=old.row_bytes,
+            closing=old.closing,
+            deferred_truncates=done,
+            pending_truncates=pending,
+        )
 
     def _translated_ledger(self) -> records.Ledger:
         old = self._ledger

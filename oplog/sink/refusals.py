@@ -33,7 +33,12 @@ def refused_call(operation: str, table: object, row: object, error: Exception, m
     )
     column = vars(error).get("column")
     return CallRefused(
-        operation, text(table), column and text(column), text(describe(error), 2000), row_json, called_from()
+        operation=operation,
+        table=text(table),
+        column=column and text(column),
+        error=text(describe(error), 2000),
+        row=row_json,
+        location=called_from(),
     )
 
 

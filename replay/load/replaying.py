@@ -214,7 +214,15 @@ class Replay:
         if there.midway_start and lacking.first == there.first:
             self._say("WARNING", MIDWAY)
         moved_from = delivery.reached if here.without(there).last_change else None
-        return Replayed(self._label, lacking.first or target + 1, target, len(lacking), 0, "", moved_from)
+        return Replayed(
+            destination=self._label,
+            first=lacking.first or target + 1,
+            last=target,
+            checkpoints=len(lacking),
+            rows=0,
+            where="",
+            moved_from=moved_from,
+        )
 
     def _is_redeclaration_new(self) -> bool:
         line = self._log.lines.line(self._target)

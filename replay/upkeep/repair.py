@@ -69,9 +69,13 @@ class Repair:
         log, sound, good = self._log, self._sound, self._good
         aside = str(log.folder / "damaged" / time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()))
         if sound.damage is None:
-            if damage := check_base(log):
-                return RepairPlan(damage, good, good, Path(damage.file).lstat().st_size, {}, aside)
-            return RepairPlan(damage, good, good, 0, {}, aside) if (damage := check_index(log, good)) else None
+            in_the_base = check_base(log)
+            if not (damage := in_the_base or check_index(log, good)):
+                return None
+            lost_bytes = Path(damage.file).lstat().st_size if in_the_base else 0
+            return RepairPlan(
+                damage, good, last_lost_checkpoint=good, lost_bytes=lost_bytes, rewinds={}, moved_to=aside
+            )
         loaded = (destination.checkpoint for destination in known_destinations(log))
         last = max(good, self._last_passed, _last_logged(log, sound.tip), *loaded, *(span.last for span in self._lost))
         mask = Mask({})
@@ -83,7 +87,15 @@ class Repair:
         }
         lost_bytes = sum(log.path(n).stat().st_size for n in log.present if n >= sound.tip.segment) - sound.end_offset
         resyncs = [file.name for file in self._files if self._is_past(file) and self._loses_a_resync(file)]
-        return RepairPlan(Damage.of(sound.damage), good, last, lost_bytes, rewinds, aside, resyncs)
+        return RepairPlan(
+            damage=Damage.of(sound.damage),
+            last_good_checkpoint=good,
+            last_lost_checkpoint=last,
+            lost_bytes=lost_bytes,
+            rewinds=rewinds,
+            moved_to=aside,
+            resyncs=resyncs,
+        )
 
     def carry_out(self, plan: RepairPlan) -> None:
         log, sound, disk, aside = self._log, self._sound, self._log.disk, Path(plan.moved_to)

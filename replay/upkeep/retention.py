@@ -160,8 +160,7 @@ def _new_base(log: Log, plan: PrunePlan, scratch: Path | None) -> full_disk.Cont
     except (OSError, Unavailable) as error:
         raise OplogError(
             f"cannot make the base in {scratch.parent.parent}: {error}. Nothing was pruned. Set TMPDIR to a "
-            "folder with "
-            "more room, or prune with `--no-base`."
+            "folder with more room, or prune with `--no-base`."
         ) from None
     return lambda: full_disk.chunks_of(scratch / "base")
 

@@ -60,7 +60,7 @@ class Positions:
         """).fetchall()
         own = tables & {TableName(schema, name) for schema, name, _ in written}
         mixed = own & {TableName(schema, name) for schema, name, is_mixed in written if is_mixed}
-        return Contents(Position(number, hash), naming, options, tables, own, mixed)
+        return Contents(Position(number, hash), naming, replay_options=options, tables=tables, own=own, mixed=mixed)
 
     def _create(self) -> None:
         if _WRITTEN not in self._tables.names:

@@ -24,7 +24,7 @@ class _Part(NamedTuple):
 
 
 class Committing:
-    """One by one, the order is such that the position is true of the tables that are there, wherever it stops."""
+    """If it goes table by table, it orders them so that the recorded position is true wherever it is stopped."""
 
     def __init__(self, catalog: Catalog, view: View, changes: ChangeSet, drafts: Sequence[Draft]) -> None:
         self._catalog = catalog
@@ -50,7 +50,7 @@ class Committing:
         return shown
 
     def _has_not_landed(self, base: Table, refusal: Conflict | Unloadable) -> bool:
-        """The position is the proof. Snapshots are none, since Nessie shows only the current one."""
+        """Only the table's position can prove it. Its snapshots cannot, since Nessie shows only the current one."""
         now, is_final = self._catalog.load(base.name), isinstance(refusal, Unloadable)
         if now is None:  # A table that was there may have been renamed, with our commit in it.
             return base.metadata.is_staged and is_final

@@ -47,7 +47,7 @@ class Positions:
             tables.discard(table)
 
     def latest(self) -> TablePosition | None:
-        """The one that has the destination's position."""
+        """The recorded position that is furthest on, which is the destination's."""
         return max(self.recorded.values(), key=lambda position: (position.whole_order, position.order), default=None)
 
     def ahead_of(self, latest: TablePosition) -> dict[TableName, Position]:

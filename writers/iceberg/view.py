@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from concurrent.futures import Executor
-from contextlib import suppress
 from dataclasses import replace
 
 import msgspec
@@ -72,7 +71,7 @@ class View:
         return table
 
     def forget(self, name: TableName) -> None:
-        """After we have dropped it."""
+        """Call it after dropping the table."""
         self._tables[name] = None
         self._known.pop(name, None)
         self.positions.forget(name)
@@ -90,20 +89,23 @@ class View:
         return next(iter(self.positions.written.values()), None) or self.namespaces.naming(has_tables)
 
     def _try_storage(self) -> None:
-        """So that credentials that S3 does not take are known before a connector runs."""
+        """Reads one file, so that credentials which S3 refuses are found out before the connector runs."""
         table = self.table(min(self.positions.own)) if self.positions.own else None
         if table and table.metadata.snapshot:
             table.storage.read(table.metadata.snapshot["manifest-list"])
 
     def _survey(self, namespaces: Iterable[str]) -> None:
         def tables_in(namespace: str) -> list[TableName]:
-            with suppress(*([] if namespace in self.namespaces.listed() else [Forbidden])):
+            try:
                 return self._catalog.tables(namespace)
-            return []
+            except Forbidden:
+                if namespace in self.namespaces.listed():
+                    raise
+                return []
 
         def load(name: TableName) -> Metadata | OplogError | None:
             try:
-                # It was listed a moment ago, and taking it for dropped would cost its position.
+                # It was listed a moment ago, so ask twice: taking it for dropped would lose its position.
                 return self._catalog.load(name) or self._catalog.load(name)
             except (Forbidden, Unloadable) as error:
                 return error

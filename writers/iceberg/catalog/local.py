@@ -190,7 +190,7 @@ class LocalCatalog:
         return [known[schema["schema-id"]][1] for schema in json["schemas"]]
 
     def _versions_to_keep(self, base: Metadata) -> int:
-        """Each has every schema and snapshot, so unless the owner says how many, large ones are kept fewer."""
+        """Each metadata file has every schema and snapshot. So fewer large ones are kept, unless the owner chose."""
         if (chosen := base.number("write.metadata.previous-versions-max")) is not None:
             return max(chosen, 1)
         with suppress(FileNotFoundError), self._storage.open(base.file) as file:

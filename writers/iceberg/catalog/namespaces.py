@@ -51,7 +51,7 @@ class Namespaces:
         return []
 
     def naming(self, has_tables: bool) -> Naming | None:
-        """A namespace that we made for a first commit that then failed holds the user to nothing."""
+        """If we made the namespace for a first commit that then failed, its naming does not bind the user."""
         if _MADE_BY_US_PROPERTY in self._properties and not has_tables:
             return None
         return _NAMINGS.get(self._properties.get(NAMING_PROPERTY, "").upper().removesuffix("_NAMING") + "_NAMING")

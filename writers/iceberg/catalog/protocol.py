@@ -52,7 +52,7 @@ class Catalog(Protocol):
     def commit_together(
         self, commits: Sequence[TableCommit], dropped: Mapping[TableName, Metadata]
     ) -> list[Metadata] | None:
-        """All or none. None, with nothing done, if this catalog cannot."""
+        """Commits all the tables or none. If this catalog cannot do that, it does nothing and returns None."""
 
     def drop(self, table: TableName, metadata: Metadata) -> None:
         """With its files, unless something else may still use them."""

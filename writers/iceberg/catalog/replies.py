@@ -53,7 +53,7 @@ def says_absent(reply: Reply) -> bool:
 
 
 def refuses_a_name(reply: Reply) -> bool:
-    """SeaweedFS does so with 500."""
+    """SeaweedFS refuses a name with the status 500."""
     return reply.status in (400, 422, 500) and bool(_REFUSED_NAME.search(_words(reply)))
 
 

@@ -200,7 +200,7 @@ class RestClient:
         return self._refusal(reply, what)
 
     def _ready(self, commit: TableCommit) -> TableCommit:
-        """Once its files are durable, and with what the last look found."""
+        """Waits until the commit's files are durable, and gives it the retention that `expect_commit` found."""
         self.storage(commit.table).flush()
         if look := self._last_looks.get(commit.table):
             with suppress(Unavailable):  # The commit itself will tell whether the catalog is there.
@@ -209,7 +209,7 @@ class RestClient:
         return commit
 
     def _pages(self, path: str, field: str, namespace: str | None = None) -> Iterator[Any]:
-        """Nothing, if the namespace is known not to exist."""
+        """The items of every page. There are none if the namespace is known not to exist."""
         query: dict[str, str] = {}
         while (reply := self._call("GET", path, query=query)).is_ok:
             yield from self._field(reply, field) or ()

@@ -10,7 +10,7 @@ from writers.iceberg.storage.files import Storage, is_denied
 
 
 def is_rolled_back(metadata: Metadata, storage: Storage, snapshot: tuple[int, int]) -> bool:
-    """`snapshot` is our id and sequence number. Only on proof, which an ancestry that merely ends early is not."""
+    """`snapshot` is the id and sequence number of ours. An ancestry that merely ends early proves no rollback."""
     ours, sequence_number = snapshot
     if metadata.snapshot is None:
         return True

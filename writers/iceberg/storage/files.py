@@ -70,7 +70,7 @@ class Storage:
         _finish([self._threads.submit(self.disk.sync_folder, folder) for folder in folders if folder.is_dir()])
 
     def delete(self, locations: Iterable[str]) -> None:
-        with suppress(OSError):  # Whoever flushes next is not to hear of a file that nobody wants.
+        with suppress(OSError):  # So that the next flush does not fail over a file that nobody wants.
             self.finish_writes()
         _finish([self._threads.submit(self._delete, *place) for place in list(map(self.resolve, locations))])
 

@@ -93,7 +93,7 @@ class DataFile:
 
     @cached_property
     def _group_starts(self) -> list[int]:
-        """And the end of the last."""
+        """The row at which each row group starts, and then the end of the last."""
         return [0, *accumulate(self._footer.row_group(group).num_rows for group in range(self._footer.num_row_groups))]
 
     @cached_property

@@ -68,7 +68,7 @@ class Draft:
 
     @contextmanager
     def discarding_on_failure(self) -> Iterator[None]:
-        """For as long as no catalog has been sent it."""
+        """Deletes the draft's files if the block fails. Use it only before the draft is sent to a catalog."""
         try:
             yield
         except Exception:
@@ -77,7 +77,7 @@ class Draft:
             raise
 
     def discard_if(self, has_not_landed: Callable[[], bool]) -> None:
-        """After a refusal, which proves nothing: a catalog may refuse a commit that it has applied."""
+        """A refusal alone is no reason to delete the files, since a catalog may refuse a commit that it has applied."""
         with suppress(OSError, OplogError):
             if self._written and has_not_landed():
                 self.table.storage.delete(self._written)

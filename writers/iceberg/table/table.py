@@ -32,7 +32,7 @@ class Known:
     data_files: dict[str, DataFile] = field(default_factory=dict)
     deleted_rows: dict[str, dict[str, BitMap]] = field(default_factory=dict)
 
-    # The last one that was worked out, after what it was worked out from.
+    # What the shape was last worked out from, and that shape.
     shape: tuple[object, Shape] | None = None
 
     def keep_only(self, live: Sequence[Manifest]) -> None:

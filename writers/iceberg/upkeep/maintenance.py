@@ -107,7 +107,7 @@ class Maintenance:
         self._delete_expired_files(table)
 
     def _delete_expired_files(self, table: Table) -> None:
-        """What the catalog now has decides, and not what we asked for."""
+        """This goes by the snapshots that the catalog now has, and not by those that we asked it to remove."""
         metadata, asked, self._asked_to_expire = table.metadata, self._asked_to_expire, {}
         gone = [snapshot for snapshot_id, snapshot in asked.items() if snapshot_id not in metadata.snapshots_by_id]
         self.report.expired_snapshots += len(gone)

@@ -43,7 +43,7 @@ def faulty_files(table: Table) -> list[DataFile]:
 
 
 def _has_lost_to_another(now: Metadata | None, draft: Draft) -> bool:
-    """Only if the snapshot that we built on has another child. A catalog that shows no parents never proves it."""
+    """True only if the snapshot that we built on has another child. A catalog that shows no parents never proves it."""
     if now is None or not draft.snapshot_ids.isdisjoint(now.snapshots_by_id):
         return False
     _, _, base = draft.base.metadata.version
