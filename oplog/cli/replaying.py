@@ -102,5 +102,5 @@ def _plan_lines(plan: "RewindPlan") -> Iterator[str]:
     yield from (f"  {plan.destination}: {table} is dropped" for table in plan.dropped)
     if not plan.can_redo:
         yield "This cannot be redone: those rows were pruned from the log, so only the source can give them again."
-    others = "Other destinations" if plan.destination else "No destination is changed now. They"
-    yield f"{others} follow at their next sync if they are local, and by `oplog replay` if they are shared."
+    now = "No other destination is changed now." if plan.destination else "No destination is changed now."
+    yield f"{now} A local one follows at its next sync, and a shared one when you `oplog replay` to it."

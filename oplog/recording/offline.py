@@ -111,7 +111,7 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
 
 def _check(address: Any, caller: FrameType) -> None:
     if _left_running and threading.current_thread() in _left_running:
-        raise SystemExit  # A thread ends on this without a word.
+        raise SystemExit  # This ends a thread with no traceback.
     if _refuse is None or address is None:
         return
     if caller.f_globals is globals() and caller.f_back:
