@@ -233,6 +233,7 @@ def test_from_a_script(project):
     assert "matches" in oplog(project, "python", "connector.py", "dict(replay='basic', configuration={'api_key': ''})")
     edit(project, '("t", row)', '("t", row | {"name": "x"})')
     assert "5 changed" in oplog(project, "python", "connector.py", "dict(replay='basic')", status=1)
+    assert "leave them out" in oplog(project, "python", "connector.py", "dict(replay='basic', max_records=1)", status=1)
 
 
 @pytest.mark.slow
