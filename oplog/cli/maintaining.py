@@ -74,6 +74,11 @@ def repair(project: str, yes: bool) -> None:
                 for name, state in plan.rewinds.items()
             ),
             *(f"The re-sync of {name} would be lost, so its next run would be a re-sync." for name in plan.resyncs),
+            *(
+                f"A sync from an empty state misses the source's deletes. To get them, sync {name} with `--resync`."
+                for name, state in plan.rewinds.items()
+                if state == "{}" and name not in plan.resyncs
+            ),
         ]
         output.show_lines(lines)
         if not yes:
