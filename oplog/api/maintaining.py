@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec.structs import replace
 
 from oplog.api.location import locked_log, log_at, log_folder, state_name
 from oplog.disk import Disk
@@ -16,7 +17,8 @@ from oplog.log.verification import Checked, Damage, check_frames
 from oplog.model import PathText
 from oplog.run.console import Console
 from oplog.run.destinations import catalog_from, destination_from
-from oplog.words import seconds_in
+from oplog.words import listed, seconds_in
+from replay.load.offers import offers_for
 from replay.upkeep import full_disk, retention
 from replay.upkeep.repair import Repair, RepairPlan
 from replay.upkeep.retention import PrunePlan
@@ -33,6 +35,7 @@ class Verification(msgspec.Struct):
     sound: bool
     log: Checked
     against: "Audit | None" = None
+    next_step: str = ""
 
 
 def verify(
@@ -49,12 +52,17 @@ def verify(
         checked = Checked(damage=Damage.of(error))
     if checked.damage or against is None:
         return Verification(checked.damage is None, checked)
-    from oplog.run.destinations import destination_from
+    from oplog.run.launch import destination_file_named
     from replay.postmortem.audit import audit
 
     opened, destination = log_at(project, log), destination_from(against, Path(project).resolve(), Console())
     found = audit(opened, destination, state_name(opened, project, state_file))
-    return Verification(not found.differences, checked, found)
+    verification = Verification(not found.differences, checked, found)
+    if found.rebuildable:
+        offers = offers_for(destination, Project(project), destination_file_named(against))
+        replay = replace(offers, log=str(log or "")).replay("--until", found.checkpoint)
+        verification.next_step = f"To get the log's rows back, drop {listed(found.rebuildable)}, and run {replay}."
+    return verification
 
 
 def repair(*, project: PathText = ".", approve: Callable[[RepairPlan], bool] = lambda plan: True) -> RepairPlan | None:

@@ -54,6 +54,8 @@ def _verification_lines(verification: "Verification") -> Iterator[str]:
                 "These tables also have rows that did not come from this log: "
                 f"{listed(against.with_rows_from_elsewhere)}."
             )
+        if verification.next_step:
+            yield verification.next_step
 
 
 @click.command("repair")

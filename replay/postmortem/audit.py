@@ -7,6 +7,7 @@ from contextlib import closing
 import msgspec
 
 from oplog.errors import OplogError
+from oplog.log.format_1 import has_skipped_some_of
 from oplog.log.reader import Log
 from oplog.log.segment import Frame
 from oplog.model import TableName
@@ -28,13 +29,17 @@ _ROWS_SHOWN = 5
 
 
 class Audit(msgspec.Struct):
-    """In `differences`, an added row is one that only the destination has, and a deleted row one that it lacks."""
+    """In `differences`, an added row is one that only the destination has, and a deleted row one that it lacks.
+
+    `rebuildable` has those of the tables that a replay would bring back if they were dropped, with no row lost.
+    """
 
     destination: str
     checkpoint: int
     behind: int
     differences: list[TableDifference]
     with_rows_from_elsewhere: list[str] = []
+    rebuildable: list[str] = []
 
 
 def audit(log: Log, destination: Destination, state_file: str | None) -> Audit:
@@ -68,7 +73,15 @@ def audit(log: Log, destination: Destination, state_file: str | None) -> Audit:
             if name in expected and (fault := _upload_fault(writer.read_file(name, path), chunks)):
                 differences[name].schema_changes.append(f"the upload {path} {fault}")
         mixed = sorted(map(str, contents.own if has_more else contents.mixed))
-        return Audit(label, number, len(lacking), [found for found in differences.values() if found.size], mixed)
+        differing = [found for found in differences.values() if found.size]
+        rebuildable = [
+            found.table
+            for name, found in differences.items()
+            if found.size and name in expected and writer.shape(name) == expected[name].shape and not found.added
+        ]
+        if mixed or line.midway_start or has_skipped_some_of(line, lines, label):
+            rebuildable = []
+        return Audit(label, number, len(lacking), differing, mixed, rebuildable)
 
 
 def _upload_fault(stored: Iterator[bytes] | None, chunks: list[Frame]) -> str | None:

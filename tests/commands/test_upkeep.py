@@ -1,9 +1,11 @@
 """The commands that ask before they change a log, and the limits under a memory cap."""
 
 import os
+import re
 import sys
 import time
 
+import duckdb
 import pytest
 
 from oplog import api
@@ -123,7 +125,19 @@ def test_input_past_a_limit_is_refused_under_a_memory_cap(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_replay_says_what_it_rebuilt(tmp_path):
-    sync(pages(1), tmp_path)
+def test_verify_offers_the_replay_that_rebuilds_an_edited_table(tmp_path):
+    sync(pages(2), tmp_path)
+    with duckdb.connect(tmp_path / "files/warehouse.db") as db:
+        db.execute("update tester.t set v = 'edited'")
+    output = oplog(tmp_path, "verify", "--against", "files/warehouse.db", status=1)
+    offered = re.search(r"drop tester.t, and run `oplog (.*)`", output)[1]
     drop_table(warehouse(tmp_path), "t")
-    assert "Rebuilt tester.t: " in oplog(tmp_path, "replay", "--to", "files/warehouse.db")
+    assert "Rebuilt tester.t: " in oplog(tmp_path, *offered.split())
+    assert values(warehouse(tmp_path)) == {1: "page 1", 2: "page 2"}
+
+
+def test_a_table_with_a_row_that_the_log_lacks_is_not_called_rebuildable(tmp_path):
+    sync(pages(1), tmp_path)
+    with duckdb.connect(tmp_path / "files/warehouse.db") as db:
+        db.execute("insert into tester.t (id) values (9)")
+    assert api.verify(project=tmp_path, against=tmp_path / "files/warehouse.db").against.rebuildable == []
