@@ -70,7 +70,7 @@ def bring_back_what_is_parked(log_folder: Path, disk: Disk) -> None:
                     disk.replace_in_chunks(path, chunks_of(parked))
                 finally:
                     remove_partial_files(log_folder, disk)
-                shutil.rmtree(parked.parent)
+        # Only this folder's own, since the link of a project that was copied leads to the original's.
         for unlinked in PARKING.glob(f"{_prefix_for(log_folder)}*"):
             shutil.rmtree(unlinked)
 

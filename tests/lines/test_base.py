@@ -248,6 +248,14 @@ class TestAFullDisk:
                 assert api.verify(project=copy, against=copy / "files/warehouse.db").sound
         assert step > 15
 
+    def test_a_copy_of_the_project_leaves_the_original_its_parked_base(self, project, tmp_path):
+        with patch.object(full_disk, "bring_back_what_is_parked"):
+            self.prune(project)
+        assert os.listdir(full_disk.PARKING)
+        copy = shutil.copytree(project, tmp_path / "copy", symlinks=True)
+        assert sync(pages(1), copy).succeeded
+        assert (len(api.sql("from t", project=copy)), len(api.sql("from t", project=project))) == (4, 3)
+
     def test_with_no_room_anywhere_only_no_base_deletes_anything(self, project):
         full_disk.PARKING.rmdir()
         with pytest.raises(OplogError, match=r"Nothing was pruned. Free .* or use `--no-base`"):
