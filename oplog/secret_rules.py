@@ -107,7 +107,7 @@ def configured_secrets(name: str, value: object) -> Iterator[str]:
 
 def secrets_in_a_variable(name: str, value: str) -> Iterator[str]:
     """Most of the environment has nothing to do with the connector, so it takes a telling name or place to count."""
-    is_named = is_secret_name(name) or (_words(name).endswith("_key") and _looks_generated(value))
+    is_named = is_secret_name(name) or (_words(name).endswith(("_key", "_pat")) and _looks_generated(value))
     if not is_named:
         found = credentials_in(value, is_configured=False)
     elif name in ("PWD", "OLDPWD") or _PATH.fullmatch(value) or os.path.exists(value):

@@ -128,6 +128,7 @@ def test_a_token_from_a_state_is_masked_in_later_text():
         ("SHOP_TOKEN", TOKEN, TOKEN),
         ("PGPASSWORD", "hunter2", "hunter2"),
         ("STRIPE_KEY", TOKEN, TOKEN),
+        ("GITHUB_PAT", TOKEN, TOKEN),
         ("AWS_SECRET_ACCESS_KEY", "/wJalr/K7MDENG/bPxRfiCY", "/wJalr/K7MDENG/bPxRfiCY"),
         ("SHOP_AUTHORIZATION", f"Bearer {TOKEN}", TOKEN),
         ("SHOP_CREDENTIALS", json.dumps({"private_key": TOKEN}), TOKEN),
