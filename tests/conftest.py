@@ -8,6 +8,7 @@ from uuid import uuid4
 import pytest
 
 import oplog.api  # noqa: F401  Before anything imports Arrow, as in a command.
+from oplog.secret_rules import secrets_in_a_variable
 from tests.iceberg import server
 from tests.postgres import server as postgres
 from writers.duckdb.destination import DuckDBFile
@@ -15,8 +16,10 @@ from writers.iceberg.destination import LocalIceberg, checked_catalog
 from writers.postgres.destination import postgres_from
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-for name in [name for name in os.environ if name.startswith(("FIVETRAN_", "OPLOG_KEY", "PG"))]:
-    del os.environ[name]
+# A secret of this machine would be masked in what the tests read, and would give every run a relay's process.
+for name, value in dict(os.environ).items():
+    if name.startswith(("FIVETRAN_", "OPLOG_KEY", "PG")) or any(secrets_in_a_variable(name, value)):
+        del os.environ[name]
 
 
 def pytest_configure(config):
