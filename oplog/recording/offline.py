@@ -42,7 +42,7 @@ def offline(refuse: Callable[[str], NoReturn]) -> Iterator[None]:
     with (
         patched(sys.modules[__name__], "_refuse", refuse),
         environment({VARIABLE: "1"}),
-        once_imported(dict.fromkeys(_DRIVERS, _unable_to_connect)),
+        once_imported(dict.fromkeys(_DRIVERS, _unable_to_connect) | {"asyncio.windows_events": _checked_proactor}),
     ):
         try:
             yield
@@ -81,6 +81,17 @@ def _unable_to_connect(driver: ModuleType) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _checked_proactor(windows_events: ModuleType) -> Iterator[None]:
+    """On Windows, asyncio connects and sends by calls of its own, which Python does not report either."""
+    proactor = windows_events.IocpProactor
+    with (
+        patched(proactor, "connect", _checked_first(proactor.connect)),
+        patched(proactor, "sendto", _checked_first(proactor.sendto)),
+    ):
+        yield
+
+
 @cache
 def _listen() -> None:
     """Python has no way to remove such a hook, so there is one, which does nothing outside a replay."""
@@ -94,11 +105,11 @@ def _checked_first(method: Callable[..., Any]) -> Callable[..., Any]:
     """Python reports these calls only after it has looked up the name in their address, and only if it found it."""
 
     @wraps(method)
-    def checked(self: socket.socket, *arguments: Any) -> Any:
-        last = arguments[-1] if arguments else None
+    def checked(self: object, *arguments: Any, **options: Any) -> Any:
+        last = options.get("addr") or (arguments[-1] if arguments else None)
         if isinstance(last, tuple) and last and isinstance(last[0], str):
             _check(last, sys._getframe(1))
-        return method(self, *arguments)
+        return method(self, *arguments, **options)
 
     return checked
 
