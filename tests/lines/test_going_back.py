@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -312,7 +313,8 @@ class TestViewer:
         fetched = []
         results = [sync(pages(2, fetched), tmp_path) for _ in range(2)]
         assert [(result.succeeded, result.output.count("Meanwhile")) for result in results] == [(False, 1)] * 2
-        assert results[0].output.count("(PID ") == 1 and "duckdb.org" not in results[0].error
+        assert "duckdb.org" not in results[0].error
+        assert results[0].output.count("(PID ") == 1 or os.name == "nt"  # Under Wine, DuckDB cannot name the viewer.
 
         def leaves_halfway(sink, state):
             pages(1, fetched).update({}, state, sink)

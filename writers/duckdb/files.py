@@ -23,6 +23,17 @@ def is_duckdb(path: Path) -> bool:
         return os.name == "nt"
 
 
+def is_held_on_windows(path: Path) -> bool:
+    """Windows says so in the user's language, so DuckDB's message cannot be relied on to tell."""
+    if os.name != "nt" or not path.is_file() or not os.access(path, os.W_OK):
+        return False
+    try:
+        path.open("r+b").close()
+    except PermissionError:
+        return True
+    return False
+
+
 def write_ahead_log_of(path: Path) -> Path:
     return Path(f"{path}.wal")
 

@@ -26,8 +26,7 @@ from writers.sql import identifier, literal
 _STORAGE_VERSION = "v1.0.0"
 _RESERVED_DATABASE_NAMES = ("main", "system", "temp")
 _NEVER_LOADABLE = (duckdb.ProgrammingError, duckdb.IntegrityError, duckdb.DataError, duckdb.NotSupportedError)
-# How DuckDB reports a file that another program has open, on POSIX systems and on Windows. It may name the program.
-_LOCKED = re.compile("Could not set lock on file|being used by another process")
+# How DuckDB names the program that has a file open, on POSIX systems and on Windows. It cannot always find that out.
 _HOLDER = re.compile(r"(?:Conflicting lock is held in|File is already open in)\s+(.*?PID \d+\)?)")
 
 
@@ -185,7 +184,7 @@ class DuckDBWriter:
 def _failure_to_open(path: Path, error: Exception) -> Unavailable:
     if holder := _HOLDER.search(str(error)):
         return Held(f"{path} is open in {holder[1]}. Close the DuckDB shell or program that has it open.")
-    if _LOCKED.search(str(error)):
+    if "Could not set lock on file" in str(error) or beside.is_held_on_windows(path):
         return Held(f"cannot open {path}: {_cause(error)}. Close the DuckDB shell or program that has it open.")
     return Unavailable(f"cannot open {path}: {_cause(error)}. Mend it, or move it away.")
 
@@ -200,4 +199,4 @@ def _name_in_a_shell(path: Path, table: TableName) -> str:
 
 
 def _cause(error: BaseException) -> str:
-    return str(error).partition("\n")[0].rstrip(".!")
+    return str(error).partition("\n")[0].rstrip("\r.!")
