@@ -53,7 +53,7 @@ class LogOperations:
 
     def __iter__(self) -> Iterator[Operation]:
         for batch in self._rows:
-            for row in batch.rename_columns(Operation._fields).to_pylist():
+            for row in batch.rename_columns(list(Operation._fields)).to_pylist():
                 yield Operation(**row | {"data": json.loads(row["data"])})
 
     def to_arrow(self) -> pa.Table:

@@ -67,7 +67,7 @@ def read_duckdb(path):
                 column: str(kind).replace("TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ")
                 for column, kind in zip(table.columns, table.types, strict=True)
             }
-            rows = table.arrow().read_all().to_pylist()
+            rows = table.to_arrow_table().to_pylist()
             key = db.execute(
                 "select constraint_column_names from duckdb_constraints() where constraint_type = 'PRIMARY KEY' "
                 "and schema_name = ? and table_name = ?",

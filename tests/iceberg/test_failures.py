@@ -2,6 +2,7 @@
 
 import math
 
+import pyarrow as pa
 import pytest
 import requests
 
@@ -84,6 +85,8 @@ def test_new_tables_go_one_by_one_where_a_transaction_cannot_create_them(tmp_pat
 
 @pytest.mark.parametrize("request_that_fails", [".", "S3 PUT"], ids=["catalog", "s3"])
 def test_an_outage_loses_nothing_and_fetches_nothing_twice(tmp_path, proxy, proxied, direct, request_that_fails):
+    if request_that_fails == "S3 PUT" and pa.__version__.startswith("17."):
+        pytest.skip("Arrow 17 sends a failed upload again while it holds the GIL, which the proxy needs to answer")
     destination, fetched = rest(proxied, **{"s3.endpoint": proxy.s3.uri}), []
 
     def takes_turn():
