@@ -264,7 +264,10 @@ def enter(lines: Lines, cursor: Cursor, frame: Frame, record: Record | None) -> 
         elif is_unopened:
             lines.spans[-1].parent = number
     if isinstance(record, Checkpoint) and lines.spans:
-        lines.add(record, ledger)
+        try:
+            lines.add(record, ledger)
+        except ValueError:
+            raise frame.segment.damage(frame.place, "the checkpoint's state is not JSON") from None
     lines.set_aside = ledger.set_aside
 
 

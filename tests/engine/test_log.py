@@ -1,4 +1,5 @@
 import shutil
+from contextlib import closing
 
 import pytest
 
@@ -8,6 +9,7 @@ from oplog.errors import LogDamaged, OplogError
 from oplog.log import appender, lanes
 from oplog.log.format import Kind
 from oplog.log.reader import Cursor
+from oplog.log.records import Checkpoint, Counts, encode_record
 from tests.support.destinations import values
 from tests.support.engine import Script, emits, open_log, pages, sync, warehouse
 
@@ -51,6 +53,16 @@ def test_a_segment_of_another_log_is_damage(tmp_path):
         sync(pages(1), tmp_path / name)
     shutil.copy(open_log(tmp_path / "a").path(1), open_log(tmp_path / "b").path(1))
     assert not api.verify(project=tmp_path / "b").sound
+
+
+def test_a_state_that_is_not_json_is_damage_even_under_a_sound_checksum(tmp_path):
+    sync(pages(1), tmp_path)
+    with closing(appender.Appender(tmp_path / "files/log", Disk())) as log:
+        checkpoint = Checkpoint(2, b'{"\xff', Counts(), 0, False)
+        log.append(Kind.CHECKPOINT, encode_record(checkpoint), checkpoint)
+        log.sync()
+    with pytest.raises(LogDamaged, match="state is not JSON"):
+        api.status(project=tmp_path)
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path):
