@@ -14,7 +14,7 @@ from oplog.model import Declaration, Naming
 from replay.choices import choose_naming
 from replay.findings.inspector import Inspector
 from replay.load.delivery import Delivery, NotRebuiltUnasked
-from replay.load.known import label_of, read_note
+from replay.load.known import KnownDestination, label_of, read_note
 from replay.load.loader import Commit, LoadOptions
 from replay.load.messages import Committed, Failed, Finished, Ready, Reply, Said, Start
 from replay.load.narration import Narrator
@@ -85,7 +85,8 @@ class Follower:
         takeover = Takeover(request.destination, self._writer, contents)
         if not (request.is_resync or (note and note.waiting(log.lines))):
             takeover.refuse_keyless_rows(label)
-        naming = choose_naming(contents.naming or takeover.naming, request.naming, self._earlier_naming(log), self._say)
+        earlier = self._earlier_naming(log, label, note)
+        naming = choose_naming(contents.naming or takeover.naming, request.naming, earlier, self._say)
         delivery = self._deliver(log, contents, naming)
         self._ready = Resumption(request, project, delivery, self._say, is_held=is_held).prepare(self._narrate)
         if not is_held:
@@ -200,10 +201,9 @@ class Follower:
         self._delivery.is_resync = self._request.is_resync
         return self._delivery
 
-    def _earlier_naming(self, log: Log) -> Naming:
+    def _earlier_naming(self, log: Log, label: str, note: KnownDestination | None) -> Naming:
         """A destination that is filled again from the log gets the naming that it had."""
         request = self._request
-        note = read_note(log, label := label_of(request.destination, log))
         file = StateFile(self._project, request.state_file, log.id)
         if request.is_resync or (file.is_empty and not (note and note.waiting(log.lines))):
             return "fivetran"
