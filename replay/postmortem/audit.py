@@ -73,15 +73,15 @@ def audit(log: Log, destination: Destination, state_file: str | None) -> Audit:
             if name in expected and (fault := _upload_fault(writer.read_file(name, path), chunks)):
                 differences[name].schema_changes.append(f"the upload {path} {fault}")
         mixed = sorted(map(str, contents.own if has_more else contents.mixed))
-        differing = [found for found in differences.values() if found.size]
-        rebuildable = [
-            found.table
-            for name, found in differences.items()
-            if found.size and name in expected and writer.shape(name) == expected[name].shape and not found.added
-        ]
-        if mixed or line.midway_start or has_skipped_some_of(line, lines, label):
-            rebuildable = []
-        return Audit(label, number, len(lacking), differing, mixed, rebuildable)
+        differing = {name: found for name, found in differences.items() if found.size}
+        result = Audit(label, number, len(lacking), list(differing.values()), mixed)
+        if not (mixed or line.midway_start or has_skipped_some_of(line, lines, label)):
+            result.rebuildable = [
+                found.table
+                for name, found in differing.items()
+                if name in expected and writer.shape(name) == expected[name].shape and not found.added
+            ]
+        return result
 
 
 def _upload_fault(stored: Iterator[bytes] | None, chunks: list[Frame]) -> str | None:
